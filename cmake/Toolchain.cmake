@@ -1,0 +1,38 @@
+# Language level, warnings, and the tools that keep a rebuild short.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# The hot loops are generated at run time, so the default build trades our own speed for build time.
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O1)
+endif()
+
+# Designated initializers leave fields to their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${AUTOSP_WERROR}>:-Werror>)
+
+find_program(AUTOSP_CCACHE ccache)
+if(AUTOSP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${AUTOSP_CCACHE})
+endif()
+
+# Linking LLVM takes lld half a second and GNU ld three.
+find_program(AUTOSP_LLD ld.lld HINTS /usr/lib/llvm-22/bin)
+if(AUTOSP_LLD)
+  cmake_path(GET AUTOSP_LLD PARENT_PATH lld_dir)
+  add_link_options(-B${lld_dir} -fuse-ld=lld)
+endif()
+add_link_options(LINKER:--gc-sections)
+
+# Sets `out` to every C++ source under the given folders.
+function(autosp_sources out)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${patterns})
+  set(${out} ${found} PARENT_SCOPE)
+endfunction()
