@@ -1,9 +1,10 @@
 find_package(Catch2 REQUIRED)
 include(Catch)
 
-add_library(autosp_test_support STATIC support/main.cpp)
+add_library(autosp_test_support STATIC support/main.cpp support/files.cpp)
 target_link_libraries(autosp_test_support PUBLIC autosp_internal Catch2::Catch2)
-target_compile_definitions(autosp_test_support PUBLIC
+# Tests reach these through source_dir() and binary_dir() of support/files.h.
+set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
   AUTOSP_SOURCE_DIR="${PROJECT_SOURCE_DIR}" AUTOSP_BINARY_DIR="${PROJECT_BINARY_DIR}")
 
 # One test program from the sources under FOLDERS; each of its test cases is a CTest test.
