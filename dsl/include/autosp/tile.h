@@ -1,0 +1,217 @@
+// The tile language. A kernel is a C++ function that runs once, while it is traced; what it does to Tiles is recorded,
+// and later runs on every point of a grid. C++ `if` and `for` specialize the kernel; `range` loops inside it.
+//
+//   void row_sums(const View& x, const View& out) {  // x: [rows, cols], out: [rows, 1]
+//     Tile row = program_id(0) * 16;
+//     Var total = full({16, 1}, 0.0);
+//     for (Tile col : range(0, x.dim(1), 64)) total = total + row_sum(x.load({row, col}, {16, 64}));
+//     out.store({row, 0}, total);
+//   }
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include <autosp/types.h>
+
+namespace autosp::tile {
+
+/// The size of a tile; {} is a scalar. On a GPU both extents are powers of two.
+struct Extent {
+  int64_t rows = 0;
+  int64_t cols = 0;
+
+  bool is_scalar() const { return rows == 0; }
+  bool operator==(const Extent&) const = default;
+};
+
+/// Names a value of one trace.
+struct Handle {
+  int32_t value = -1;
+  int32_t trace = 0;
+};
+
+class Arg;
+
+/// A scalar or a two-dimensional block of values. It cannot be assigned to: what changes in a loop is a Var.
+class Tile {
+ public:
+  explicit Tile(Handle handle) : handle_(handle) {}
+  Tile(const Tile&) = default;
+  Tile& operator=(const Tile&) = delete;
+
+  Handle handle() const { return handle_; }
+  DType dtype() const;
+  Extent extent() const;
+
+ private:
+  Handle handle_;
+};
+
+/// A variable. The loops that assign to it carry it, and inside them it keeps its extent and type.
+class Var {
+ public:
+  Var(const Tile& initial);
+  Var(const Var& initial) : Var(Tile(initial)) {}
+  ~Var();
+
+  Var& operator=(const Tile& value);
+  Var& operator=(const Var& value) { return *this = Tile(value); }  // NOLINT(bugprone-unhandled-self-assignment)
+  operator Tile() const { return Tile(handle_); }
+
+ private:
+  friend class Tracer;
+  Handle handle_;
+};
+
+/// Any operand: a tile, a variable or a literal, with the line that used it. A literal takes the other operand's type.
+class Arg {
+ public:
+  Arg(const Tile& tile, Where where = Where::current()) : value(tile.handle()), where(where) {}
+  Arg(const Var& var, Where where = Where::current()) : Arg(Tile(var), where) {}
+  template <std::integral T>
+  Arg(T literal, Where where = Where::current()) : value(static_cast<int64_t>(literal)), where(where) {}
+  Arg(double literal, Where where = Where::current()) : value(literal), where(where) {}
+
+  std::variant<Handle, int64_t, double> value;
+  Where where;
+};
+
+/// Where an access starts. `row` may be an [m, 1] tile that names each row, which makes it a gather or a scatter.
+struct Origin {
+  Arg row;
+  Arg col;
+};
+
+/// A strided window on a buffer in device memory. Shapes and strides are fixed when the kernel is traced. Accesses need
+/// a view of two dimensions, each under 2^31, and are checked against them: outside, loads give `fill` and stores do
+/// nothing. A program sees its own earlier stores, and none of another program's.
+class View {
+ public:
+  /// All of a row-major buffer. `buffer` is the caller's name for it, which the traced kernel's parameters repeat.
+  View(int buffer, DType dtype, Shape shape);
+
+  int buffer() const { return buffer_; }
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  /// A negative axis counts from the end.
+  int64_t dim(int axis) const;
+
+  /// Fixes the first dimension. The index is not checked.
+  View operator[](const Arg& index) const;
+  /// The same row-major elements under another shape, in which one extent may be -1.
+  View reshape(Shape shape, Where where = Where::current()) const;
+  /// Dimension i of the result is dimension order[i] of this view.
+  View permute(const std::vector<int>& order, Where where = Where::current()) const;
+  /// `count` entries of one dimension, from `start`.
+  View slice(int axis, int64_t start, int64_t count, Where where = Where::current()) const;
+
+  Tile load(const Origin& at, Extent extent, double fill = 0) const;
+  /// Loads one element as a scalar.
+  Tile at(const Arg& row, const Arg& col) const { return load({row, col}, {}); }
+  /// Converts `value` to the view's type.
+  void store(const Origin& at, const Arg& value) const;
+  /// For f32 and i32. Rows may repeat, within a program and between programs.
+  void atomic_add(const Origin& at, const Arg& value) const;
+
+ private:
+  friend class Tracer;
+  int buffer_;
+  DType dtype_;
+  int64_t buffer_elements_;
+  Shape shape_;
+  Shape strides_;
+  int64_t offset_ = 0;
+  std::optional<Handle> traced_offset_;
+};
+
+/// This program's position along one of the grid's three axes: an i32 scalar.
+Tile program_id(int axis, Where where = Where::current());
+/// `value` repeated: a scalar, a row or a column. Integer literals give i32, others f32.
+Tile full(Extent extent, const Arg& value);
+/// Each element's index along `axis`, as i32.
+Tile iota(Extent extent, int axis, Where where = Where::current());
+/// Floats round to nearest, and truncate when they become integers.
+Tile cast(const Arg& x, DType to);
+
+// Pointwise operations broadcast scalars, rows and columns. They compute in f32 if any operand is a float, otherwise in
+// the wider integer type. Integer division truncates.
+Tile operator-(const Arg& x);
+Tile operator!(const Arg& x);
+Tile operator+(const Arg& a, const Arg& b);
+Tile operator-(const Arg& a, const Arg& b);
+Tile operator*(const Arg& a, const Arg& b);
+Tile operator/(const Arg& a, const Arg& b);
+Tile operator%(const Arg& a, const Arg& b);
+Tile operator&(const Arg& a, const Arg& b);
+Tile operator|(const Arg& a, const Arg& b);
+Tile operator^(const Arg& a, const Arg& b);
+Tile operator<(const Arg& a, const Arg& b);
+Tile operator<=(const Arg& a, const Arg& b);
+Tile operator>(const Arg& a, const Arg& b);
+Tile operator>=(const Arg& a, const Arg& b);
+Tile operator==(const Arg& a, const Arg& b);
+Tile operator!=(const Arg& a, const Arg& b);
+Tile minimum(const Arg& a, const Arg& b);
+Tile maximum(const Arg& a, const Arg& b);
+Tile where(const Arg& condition, const Arg& then, const Arg& otherwise);
+/// a * b + c, rounded once.
+Tile fma(const Arg& a, const Arg& b, const Arg& c);
+Tile abs(const Arg& x);
+Tile floor(const Arg& x);
+Tile sqrt(const Arg& x);
+Tile rsqrt(const Arg& x);
+Tile exp2(const Arg& x);
+Tile log2(const Arg& x);
+Tile exp(const Arg& x);
+Tile log(const Arg& x);
+Tile sigmoid(const Arg& x);
+Tile tanh(const Arg& x);
+/// Within 1e-6 of the true value for |x| up to 2^24, so that rotary angles hold at millions of tokens.
+Tile sin(const Arg& x);
+Tile cos(const Arg& x);
+
+Tile transpose(const Arg& x);
+/// [m, k] times [k, n], both bf16 or both f32, added to an f32 accumulator. A GPU rounds f32 operands to tf32.
+Tile dot(const Arg& a, const Arg& b, const Arg& accumulator = 0.0);
+
+// [m, n] to [m, 1].
+Tile row_sum(const Arg& x);
+Tile row_max(const Arg& x);
+// [m, n] to [1, n].
+Tile column_sum(const Arg& x);
+Tile column_max(const Arg& x);
+
+struct LoopOptions {
+  /// On a GPU, how many iterations' worth of the loads that feed dots are in flight or in use at once.
+  int stages = 1;
+};
+
+/// `for (Tile i : range(from, to, step))` is a loop in the kernel, over i32 scalars with from <= i < to. Its C++ body
+/// runs once, and may not be left by `break` or `return`.
+class range {
+ public:
+  range(const Arg& from, const Arg& to, int64_t step = 1, LoopOptions options = {});
+
+  struct iterator {
+    Handle index;
+    bool open;
+
+    Tile operator*() const { return Tile(index); }
+    void operator++();
+    bool operator!=(const iterator&) const { return open; }
+  };
+  iterator begin() const;
+  iterator end() const { return {}; }
+
+ private:
+  Arg from_;
+  Arg to_;
+  int64_t step_;
+  LoopOptions options_;
+};
+
+}  // namespace autosp::tile

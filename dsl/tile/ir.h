@@ -1,0 +1,179 @@
+// The tile IR: SSA instructions in a vector, values as integer ids, loops that own their bodies.
+//
+//   kernel row_sums grid(4, 1, 1) warps(4) (p0: f32[6400], p1: out f32[64]) {
+//     ...
+//     %7: f32[16,1] = loop %5 = %2 to %3 step 64 carrying(%6 = %4) {
+//       %8: f32[16,64] = load %0, %1, %5 p0[64:100, 100:1] fill 0
+//       ...
+//       yield %10
+//     }
+//   }
+//
+// Nothing is implicit here: the operands of a pointwise instruction have the extent of its result, and bf16 is only
+// loaded, stored, cast, transposed and multiplied in dots.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <autosp/tile.h>
+
+namespace autosp::tile {
+
+using Value = int32_t;
+
+struct Type {
+  DType dtype = DType::f32;
+  Extent extent;
+
+  bool operator==(const Type&) const = default;
+};
+
+enum class Opcode : uint8_t {
+  constant,    // a scalar: `integer` (0 or 1 for a boolean) or `real`
+  program_id,  // along `axis`
+  iota,        // along `axis`
+
+  // Pointwise.
+  cast,
+  neg,
+  abs,
+  floor,
+  sqrt,
+  rsqrt,
+  exp2,  // a few ulp; 0 at -inf; may flush subnormal results
+  log2,
+  add,
+  sub,
+  mul,
+  div,
+  rem,
+  min,  // what min and max make of a NaN is unspecified
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  lt,
+  le,
+  eq,
+  ne,  // the only comparison that is true of a NaN
+  fma,
+  select,
+
+  broadcast,   // from a scalar, or along the extents that are 1
+  transpose,   //
+  reduce_sum,  // along `axis`, which keeps extent 1
+  reduce_max,  //
+  dot,         // (a, b, accumulator)
+
+  load,        // (offset, row, col): see Access; `real` fills what is out of bounds
+  store,       // (offset, row, col, value)
+  atomic_add,  // (offset, row, col, value)
+
+  loop,  // (from, to, initial carried values...); the body takes (index, carried values...)
+};
+
+inline bool is_pointwise(Opcode op) { return op >= Opcode::cast && op <= Opcode::select; }
+inline bool is_access(Opcode op) { return op >= Opcode::load && op <= Opcode::atomic_add; }
+inline bool writes_memory(Opcode op) { return op == Opcode::store || op == Opcode::atomic_add; }
+std::string_view name_of(Opcode op);
+
+/// The matrix that a load or store addresses. Element (i, j) of the tile has the coordinates r = row + i (or row[i], if
+/// `row` is an [m, 1] tile) and c = col + j. It is in bounds if 0 <= r < rows and 0 <= c < cols, and then lies
+/// `offset + r * row_stride + c * col_stride` elements into the parameter. `offset` is i64, `row` and `col` are i32,
+/// and the sum needs 64 bits.
+struct Access {
+  int parameter = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 0;
+  /// Cleared by `simplify` where the bounds provably hold.
+  bool check_rows = true;
+  bool check_cols = true;
+
+  auto operator<=>(const Access&) const = default;
+};
+
+/// Positions in the operands of a load, store or atomic_add.
+enum AccessOperand : uint8_t { kOffset, kRow, kCol, kStored };
+/// Positions in the operands of a loop.
+enum LoopOperand : uint8_t { kFrom, kTo, kFirstCarried };
+
+struct Instruction;
+
+struct Block {
+  std::vector<Value> arguments;
+  std::vector<Instruction> instructions;
+  std::vector<Value> yields;
+};
+
+struct Instruction {
+  Opcode op = Opcode::constant;
+  std::vector<Value> operands;
+  std::vector<Value> results;
+
+  int64_t integer = 0;
+  double real = 0;
+  int axis = 0;
+  Access access;
+
+  int64_t step = 1;  // a loop's; positive
+  int stages = 1;
+  Block body;
+
+  Where where;
+
+  Value result() const { return results.front(); }
+};
+
+/// A pointer that the kernel takes. It is aligned to kParameterAlignment. Two parameters overlap only if they are the
+/// same buffer updated in place: then each program reads an element before it writes it, with a value that depends on
+/// that read.
+struct Parameter {
+  int buffer = 0;  // as the View named it
+  DType dtype = DType::f32;
+  int64_t elements = 0;
+  bool written = false;
+};
+inline constexpr int64_t kParameterAlignment = 256;
+
+using Grid = std::array<int64_t, 3>;
+/// CUDA's limits, which every back end keeps so that a kernel that runs on one runs on the others.
+inline constexpr Grid kMaxGrid{2147483647, 65535, 65535};
+
+struct Kernel {
+  std::string name;
+  Grid grid{1, 1, 1};
+  int warps = 4;
+  std::vector<Parameter> parameters;
+  std::vector<Type> types;  // by Value
+  Block body;
+
+  Value add_value(Type type) {
+    types.push_back(type);
+    return static_cast<Value>(types.size() - 1);
+  }
+};
+
+/// Calls `visit` on every instruction, a loop before its body.
+template <class BlockType, class Visit>
+void walk(BlockType& block, const Visit& visit) {
+  for (auto& instruction : block.instructions) {
+    visit(instruction);
+    if (instruction.op == Opcode::loop) walk(instruction.body, visit);
+  }
+}
+
+std::string to_string(const Type& type);
+/// Values are numbered in order of appearance, so kernels that print alike compile alike.
+std::string to_string(const Kernel& kernel);
+
+/// Why `instruction` is ill-typed, or nothing. Loop bodies are not entered.
+std::optional<std::string> type_error(const Kernel& kernel, const Instruction& instruction);
+/// Checks types, scopes and single assignment. Throws InternalError, naming `stage` as the one that broke them.
+void verify(const Kernel& kernel, std::string_view stage);
+
+}  // namespace autosp::tile

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <source_location>
+#include <string>
+
+#include "tests/support/catch.h"
+
+/// Matches a message that gives `cause`, and blames the line `lines_up` above the caller.
+inline auto blames(int lines_up, const std::string& cause,
+                   std::source_location here = std::source_location::current()) {
+  const std::string place =
+      std::filesystem::path(here.file_name()).filename().string() + ":" + std::to_string(here.line() - lines_up) + ": ";
+  return Catch::Matchers::Predicate<std::string>(
+      [=](const std::string& text) { return text.find(place) != text.npos && text.find(cause) != text.npos; },
+      "mentions " + place + "and " + cause);
+}
