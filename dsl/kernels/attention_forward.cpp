@@ -1,0 +1,55 @@
+#include <cmath>
+#include <numbers>
+
+#include "dsl/kernels/attention_mask.h"
+#include "dsl/support/numbers.h"
+
+namespace autosp::kernels {
+
+using namespace tile;
+
+namespace {
+
+/// One block of one head's queries, with a running softmax over its keys.
+void forward_block(const Attention& a, const Blocking& block, const Tile& batch, const Tile& group, const Tile& member,
+                   const Tile& query) {
+  const double scale = a.scale * std::numbers::log2e;
+  const AttentionMask mask(a, batch);
+  const View k = head_of(a.k, batch, group);
+  const View v = head_of(a.v, batch, group);
+  const Tile q = head_of(a.q, batch, group, member).load({query, 0}, block.extent());
+
+  // Finite, so that a row whose keys are all masked so far gives exp2(-inf) and not exp2(-inf + inf).
+  Var peak = full({block.rows, 1}, -1e30);
+  Var mass = full({block.rows, 1}, 0.0);
+  Var total = full(block.extent(), 0.0);
+  mask.for_keys_of(query, block, [&](const Tile& key, bool masked) {
+    Var score = dot(q, transpose(k.load({key, 0}, {block.depth, block.cols})));
+    if (masked) score = where(mask.visible(query, key, {block.rows, block.depth}, 0), score, -INFINITY);
+    const Tile next = maximum(peak, row_max(score) * scale);
+    const Tile weight = exp2(score * scale - next);
+    const Tile decay = exp2(peak - next);
+    mass = mass * decay + row_sum(weight);
+    total = dot(cast(weight, v.dtype()), v.load({key, 0}, {block.depth, block.cols}), total * decay);
+    peak = next;
+  });
+  head_of(a.out, batch, group, member).store({query, 0}, total * (1.0 / mass));
+  a.lse[batch][group][member].reshape({-1, 1}).store({query, 0}, peak + log2(mass));
+}
+
+}  // namespace
+
+void attention_forward(Routine& routine, const Attention& a) {
+  const int64_t length = a.q.dim(1);
+  const int64_t members = a.q.dim(3);
+  const Blocking block =
+      rules_for(routine.target).attention(routine.target, AttentionPass::forward, length, a.q.dim(4), a.q.dtype());
+  const int64_t blocks = ceil_div(length, block.rows);
+  routine.launch("attention_forward", {{blocks * members, a.q.dim(2), a.q.dim(0)}, block.warps}, [&] {
+    // The last queries have the most keys, so they start first.
+    const Tile query = (blocks - 1 - program_id(0) / members) * block.rows;
+    forward_block(a, block, program_id(2), program_id(1), program_id(0) % members, query);
+  });
+}
+
+}  // namespace autosp::kernels

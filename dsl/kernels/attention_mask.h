@@ -1,0 +1,49 @@
+// Which keys a query sees: those from `first_key(query)` up to itself. That bound never decreases along the sequence,
+// so what a block of queries or keys meets is one run of blocks, and only the two ends of the run need masking.
+#pragma once
+
+#include <functional>
+
+#include "dsl/kernels/attention.h"
+#include "dsl/kernels/blocking.h"
+
+namespace autosp::kernels {
+
+class AttentionMask {
+ public:
+  /// Traces one step of a loop: the block that starts at `start`, and whether the mask can cut through it.
+  using Step = std::function<void(const tile::Tile& start, bool masked)>;
+
+  AttentionMask(const Attention& attention, const tile::Tile& batch);
+
+  /// Loops over the key blocks that the queries from `query` meet.
+  void for_keys_of(const tile::Tile& query, const Blocking& block, const Step& step) const;
+  /// Loops over the query blocks that meet the keys from `key`.
+  void for_queries_of(const tile::Tile& key, const Blocking& block, const Step& step) const;
+
+  /// Whether each pair may attend, with the queries along `query_axis` of the tile and the keys along the other.
+  tile::Tile visible(const tile::Tile& query, const tile::Tile& key, tile::Extent extent, int query_axis) const;
+
+ private:
+  tile::Tile first_key(const tile::Tile& query, const tile::Tile& position) const;
+  tile::Tile first_key(const tile::Tile& query) const { return first_key(query, positions_.at(0, query)); }
+  /// The first query after `key` that does not see it.
+  tile::Tile end_of_queries(const tile::Tile& key) const;
+
+  tile::View positions_;  // [1, length]
+  int64_t length_;
+  int64_t window_;
+};
+
+/// The [length, head size] matrix of one key or value head.
+inline tile::View head_of(const tile::View& x, const tile::Tile& batch, const tile::Tile& group) {
+  return x.permute({0, 2, 1, 3})[batch][group];
+}
+
+/// The [length, head size] matrix of one query head.
+inline tile::View head_of(const tile::View& x, const tile::Tile& batch, const tile::Tile& group,
+                          const tile::Tile& member) {
+  return x.permute({0, 2, 3, 1, 4})[batch][group][member];
+}
+
+}  // namespace autosp::kernels

@@ -1,0 +1,25 @@
+// Covering a matrix with one program for each block.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "dsl/kernels/blocking.h"
+#include "dsl/kernels/routine.h"
+
+namespace autosp::kernels {
+
+/// Receives the first row and column of this program's block.
+using BlockBody = std::function<void(const tile::Tile& row, const tile::Tile& col)>;
+
+/// Launches `body` on every block of a [rows, cols] matrix. Only the first grid axis is used: the others are short.
+void launch_blocks(Routine& routine, std::string name, int64_t rows, int64_t cols, const Blocking& blocking,
+                   const BlockBody& body);
+
+/// Sets a row-major buffer to zero.
+void fill_zero(Routine& routine, const tile::View& out);
+
+/// Adds up partial results in a fixed order. parts: [count, rows, cols], out: [rows, cols].
+void sum_parts(Routine& routine, const tile::View& parts, const tile::View& out);
+
+}  // namespace autosp::kernels

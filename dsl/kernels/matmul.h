@@ -1,0 +1,16 @@
+#pragma once
+
+#include "dsl/kernels/blocking.h"
+#include "dsl/kernels/routine.h"
+
+namespace autosp::kernels {
+
+/// The f32 block of a × b that starts at (row, col). Fused kernels go on from here with their epilogues.
+tile::Tile matmul_block(const tile::View& a, const tile::View& b, const MatmulShape& shape, const Blocking& blocking,
+                        const tile::Tile& row, const tile::Tile& col);
+
+/// out = a × b, with the operands stored as `shape` says.
+void matmul(Routine& routine, const tile::View& a, const tile::View& b, const tile::View& out,
+            const MatmulShape& shape);
+
+}  // namespace autosp::kernels
