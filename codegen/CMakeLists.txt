@@ -1,0 +1,4 @@
+# What the back ends and the graph passes share. It sees no LLVM.
+autosp_sources(sources support tile)
+add_library(autosp_codegen_common STATIC ${sources})
+target_link_libraries(autosp_codegen_common PUBLIC autosp_internal)

@@ -1,0 +1,78 @@
+// What the executor needs of hardware. A Platform is this process's ranks together; a Device is one of them, and is
+// opened, used and destroyed on that rank's own thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "dsl/graph/collective.h"
+#include "dsl/tile/ir.h"
+
+namespace autosp::runtime {
+
+/// An address on the device. The host cannot read it.
+using Address = uint64_t;
+
+/// Work runs in order within a stream, and in any order between streams unless an event joins them.
+enum class Stream : uint8_t { compute, communication };
+
+/// All ranks, divided into groups that each run a collective among themselves.
+using Partition = std::vector<std::vector<int>>;
+
+struct Exchange {
+  Collective kind = Collective::all_reduce;
+  int partition = 0;
+  DType dtype = DType::f32;
+  int64_t chunk_elements = 0;
+  Address from = 0;
+  Address to = 0;  // never overlaps `from`
+};
+
+/// Everything that a run will use. It is all set up before any rank starts, and nothing is allocated afterwards.
+struct Workload {
+  int ranks = 1;
+  std::vector<tile::Kernel> kernels;  // with distinct names
+  std::vector<Partition> partitions;
+  int64_t arena_bytes = 0;
+  int events = 0;
+};
+
+/// Failures are exceptions, possibly from a later call than the one that caused them.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// The start of this rank's `arena_bytes`, aligned to tile::kParameterAlignment. Its contents start undefined.
+  virtual Address arena() const = 0;
+
+  // Copies are ordered on the compute stream, and are done with the host's memory when they return.
+  virtual void upload(Address to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, Address from) = 0;
+
+  /// Runs a kernel of the workload on the compute stream, with one address for each of its parameters.
+  virtual void launch(int kernel, std::span<const Address> arguments) = 0;
+  /// Every rank issues the same exchanges in the same order. Sums are taken in a fixed order.
+  virtual void exchange(const Exchange& exchange, Stream stream) = 0;
+
+  virtual void record(int event, Stream stream) = 0;
+  /// Holds `stream` back until the work before the event's latest `record` is done.
+  virtual void wait(int event, Stream stream) = 0;
+  /// Blocks until all streams are idle.
+  virtual void synchronize() = 0;
+  /// The device's time between two events that have happened.
+  virtual double seconds_between(int start_event, int end_event) = 0;
+};
+
+class Platform {
+ public:
+  virtual ~Platform() = default;
+
+  /// Called once on each rank's thread, and returns when every rank is ready. The device must not outlive the platform.
+  virtual std::unique_ptr<Device> open(int rank) = 0;
+  /// Called from any thread when a rank has failed: ranks that wait for it, now or later, throw instead.
+  virtual void abort() = 0;
+};
+
+}  // namespace autosp::runtime
