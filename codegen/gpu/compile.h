@@ -1,0 +1,25 @@
+// The GPU back end: from tile IR to PTX with the sm_80 instruction set, which every later GPU runs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "dsl/kernels/target.h"
+#include "dsl/tile/ir.h"
+
+namespace autosp::codegen {
+
+/// Launch `entry` on the kernel's grid with one pointer for each of its parameters.
+struct PtxKernel {
+  std::string entry;
+  std::string llvm_ir;
+  std::string ptx;
+  int threads = 0;
+  /// Dynamic shared memory.
+  int64_t shared_bytes = 0;
+};
+
+/// Deterministic and thread-safe. Throws InputError, naming the line, for a kernel that the target cannot hold.
+PtxKernel compile_ptx(const tile::Kernel& kernel, const Target& target);
+
+}  // namespace autosp::codegen

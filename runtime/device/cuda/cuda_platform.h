@@ -1,0 +1,33 @@
+// NVIDIA GPUs, through a driver and an NCCL that are loaded at run time. The simulator exports the same entry points,
+// so it takes this very code. In a build without NVIDIA's headers there are no GPUs, and the reason says so.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "dsl/kernels/target.h"
+#include "runtime/device/device.h"
+
+namespace autosp::runtime {
+
+enum class Driver : uint8_t { real, simulator };
+
+struct GpuInventory {
+  int count = 0;
+  /// The lowest compute capability among them, as in sm_80.
+  int arch = 0;
+  std::string name;
+  /// On the GPU that has the least.
+  int64_t free_bytes = 0;
+  /// Why `count` is 0.
+  std::string reason;
+};
+
+/// A missing driver is no error: it gives no GPUs, and a reason.
+GpuInventory find_gpus(Driver driver);
+
+/// Compiles the workload's kernels. Rank i runs on GPU i; the simulator makes as many as there are ranks.
+std::unique_ptr<Platform> make_cuda_platform(const Workload& workload, const Target& target, Driver driver);
+
+}  // namespace autosp::runtime
