@@ -1,0 +1,97 @@
+// A run file with the command line's overrides, checked and typed. docs/run-file.md describes every key.
+//
+//   const RunFile run = read_run_file("model.toml", {"--training.seq_len=4096"});
+//   if (heads % *run.plan.sequence != 0) run.reject("plan.sequence", "does not divide the heads");
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <autosp/types.h>
+
+#include "runtime/formats/file.h"
+
+namespace autosp {
+
+/// Paths are ready to open. An empty optional was not given: the machine or the compiler decides.
+struct RunFile {
+  struct Model {
+    /// A key to lay over config.json; nested keys are joined by dots.
+    struct Override {
+      std::string key;
+      std::string json;
+      std::string place;
+    };
+
+    std::optional<Path> from;
+    std::string init;  ///< "pretrained" or "random"
+    std::optional<Path> plugin;
+    std::vector<Override> overrides;  ///< The file's, then the command line's.
+  } model;
+
+  struct Data {
+    std::vector<std::string> files;  ///< Patterns; empty if not given.
+    Path folder;                     ///< What the patterns are relative to.
+    bool packing = true;
+    bool shuffle = true;
+  } data;
+
+  struct Training {
+    int64_t seq_len = 0;
+    int64_t global_batch_size = 1;
+    int64_t steps = 100;
+    std::optional<DType> dtype;
+    int64_t seed = 0;
+  } training;
+
+  struct Optimizer {
+    double lr = 2e-5;
+    std::array<double, 2> betas{0.9, 0.95};
+    double eps = 1e-8;
+    double weight_decay = 0.1;
+    double max_grad_norm = 1.0;       ///< Infinite if clipping is turned off.
+    std::string schedule = "cosine";  ///< or "linear", "constant"
+    int64_t warmup_steps = 0;
+  } optimizer;
+
+  struct Hardware {
+    std::optional<std::string> device;  ///< "cpu", "cuda" or "cuda-sim"
+    std::optional<int64_t> ranks;
+    std::optional<int64_t> threads;
+    std::optional<std::string> arch;  ///< Of the form "sm_90" or "sm_90a".
+    std::optional<int64_t> memory;    ///< bytes
+    int64_t offload = 0;              ///< bytes
+  } hardware;
+
+  struct Plan {
+    std::optional<int64_t> sequence;
+    std::optional<int64_t> ring;
+    std::optional<int64_t> zero;
+    std::optional<std::string> recompute;  ///< "sequence-aware", "none", "pointwise" or "layer"
+    std::optional<bool> tiling;
+  } plan;
+
+  struct Output {
+    Path dir;
+    std::optional<int64_t> checkpoint_every;
+    bool gradients = false;
+    DType dtype = DType::f32;  ///< Of the exported weights.
+  } output;
+
+  Path path;
+
+  /// Each key that was given, as messages quote it: "model.toml:12: plan.sequence = 3".
+  std::map<std::string, std::string> quotes;
+
+  /// Refuses the value of `key`, given or default, with an InputError that says where it was written.
+  [[noreturn]] void reject(const std::string& key, const std::string& reason) const;
+};
+
+/// Each of `overrides` is "--table.key=value"; a later one wins. Any mistake is an InputError.
+RunFile read_run_file(const Path& path, const std::vector<std::string>& overrides = {});
+
+}  // namespace autosp

@@ -1,0 +1,127 @@
+#include "runtime/config/settings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <sstream>
+
+#include <toml++/toml.h>
+
+#include "dsl/support/check.h"
+#include "runtime/formats/text.h"
+
+namespace autosp {
+namespace {
+
+constexpr const char* kCommandLine = "command line";
+
+Json to_json(const toml::node& node) {
+  return node.visit([]<class Node>(const Node& value) -> Json {
+    if constexpr (toml::is_table<Node>) {
+      Json object = Json::object();
+      for (const auto& [key, element] : value) object[std::string(key.str())] = to_json(element);
+      return object;
+    } else if constexpr (toml::is_array<Node>) {
+      Json list = Json::array();
+      for (const toml::node& element : value) list.push_back(to_json(element));
+      return list;
+    } else if constexpr (toml::is_string<Node> || toml::is_number<Node> || toml::is_boolean<Node>) {
+      return value.get();
+    } else {
+      return (std::ostringstream() << value).str();  // a date or a time
+    }
+  });
+}
+
+using Leaves = std::vector<std::pair<std::string, const toml::node*>>;
+
+void collect_leaves(const std::string& key, const toml::node& node, Leaves& leaves) {
+  const toml::table* table = node.as_table();
+  if (!table || table->empty()) {
+    leaves.emplace_back(key, &node);
+    return;
+  }
+  for (const auto& [name, child] : *table) collect_leaves(fmt::format("{}.{}", key, name.str()), child, leaves);
+}
+
+std::string_view line_of(std::string_view text, int64_t line) {
+  while (--line > 0) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+  return text.substr(0, text.find('\n'));
+}
+
+std::vector<Setting> from_file(const Path& file) {
+  const std::string text = read_text(file);
+  toml::table root;
+  try {
+    root = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    const toml::source_position at = error.source().begin;
+    input_error("{}:{}:{}: not valid TOML: {}\n  {:.120}", file.string(), at.line, at.column, error.description(),
+                line_of(text, at.line));
+  }
+  Leaves leaves;
+  for (const auto& [name, node] : root) collect_leaves(std::string(name.str()), node, leaves);
+  std::multimap<int64_t, Setting> by_line;
+  for (const auto& [key, node] : leaves) {
+    const int64_t line = node->source().begin.line;
+    by_line.emplace(line, Setting{key, to_json(*node), fmt::format("{}:{}", file.string(), line), file.parent_path()});
+  }
+  std::vector<Setting> settings;
+  for (auto& [line, setting] : by_line) settings.push_back(std::move(setting));
+  return settings;
+}
+
+/// What is not TOML is a string, or a list of strings whose quotes the shell took: [a.txt, b.txt].
+Json unquoted_value(const std::string& text) {
+  if (!text.starts_with('[') || !text.ends_with(']')) return text;
+  Json list = Json::array();
+  std::istringstream elements(text.substr(1, text.size() - 2));
+  for (std::string element; std::getline(elements >> std::ws, element, ',');) list.push_back(element);
+  return list;
+}
+
+std::vector<Setting> from_argument(const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (!argument.starts_with("--") || equals == std::string::npos) {
+    input_error("{}: cannot understand \"{}\"; a key is overridden as --table.key=value", kCommandLine, argument);
+  }
+  const std::string key = argument.substr(2, equals - 2);
+  const std::string text = argument.substr(equals + 1);
+  toml::table parsed;
+  try {
+    parsed = toml::parse("value = " + text);
+  } catch (const toml::parse_error&) {
+    return {{key, unquoted_value(text), kCommandLine, {}, text}};
+  }
+  Leaves leaves;
+  collect_leaves(key, parsed.at("value"), leaves);
+  std::vector<Setting> settings;
+  for (const auto& [name, node] : leaves) settings.push_back({name, to_json(*node), kCommandLine});
+  if (!parsed.at("value").is_table()) settings.front().typed = text;
+  return settings;
+}
+
+}  // namespace
+
+std::string Setting::quote() const {
+  // JSON has no spelling for infinity or NaN.
+  const std::string written = value.is_number_float() && !std::isfinite(value.get<double>())
+                                  ? fmt::to_string(value.get<double>())
+                                  : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return fmt::format("{}: {} = {}", place, key, written);
+}
+
+void Setting::reject(const std::string& reason) const { input_error("{}: {}", quote(), reason); }
+
+std::vector<Setting> read_settings(const Path& file, const std::vector<std::string>& overrides) {
+  std::vector<Setting> settings = from_file(file);
+  for (const std::string& argument : overrides) {
+    for (Setting& setting : from_argument(argument)) {
+      std::erase_if(settings, [&](const Setting& earlier) { return earlier.key == setting.key; });
+      settings.push_back(std::move(setting));
+    }
+  }
+  return settings;
+}
+
+}  // namespace autosp

@@ -1,0 +1,59 @@
+#include "runtime/hub/config_json.h"
+
+#include "dsl/support/check.h"
+
+namespace autosp {
+namespace {
+
+/// Removes `key` and returns its value, or null.
+Json take(Json& object, const char* key) {
+  Json value = object.value(key, Json());
+  object.erase(key);
+  return value;
+}
+
+Json take_table(Json& config, const char* key, const Path& file) {
+  Json table = take(config, key);
+  if (table.is_null()) return Json::object();
+  if (!table.is_object()) input_error("{}: {} = {}: expected an object or null", file.string(), key, describe(table));
+  return table;
+}
+
+}  // namespace
+
+std::string modern_key(std::string key) {
+  constexpr std::string_view kOldTable = "rope_scaling";
+  if (key == "rope_theta") return "rope_parameters.rope_theta";
+  if (key == "torch_dtype") return "dtype";
+  if (key.substr(0, key.find('.')) == kOldTable) key.replace(0, kOldTable.size(), "rope_parameters");
+  return key == "rope_parameters.type" ? "rope_parameters.rope_type" : key;
+}
+
+Json read_config_json(const Path& file) {
+  Json config = read_json(file);
+  // Where a file has both spellings, the one that wins here is the one that wins in transformers 5.
+  const Json old_table = take_table(config, "rope_scaling", file);
+  const Json new_table = take_table(config, "rope_parameters", file);
+  Json rope = old_table.empty() ? new_table : old_table;
+  if (const Json type = take(rope, "type"); !type.is_null()) rope.emplace("rope_type", type);
+  if (const Json theta = take(config, "rope_theta"); !theta.is_null()) rope.emplace("rope_theta", theta);
+  if (new_table.contains("rope_theta") && !rope.contains("rope_theta")) {
+    input_error("{}: rope_scaling hides rope_parameters and its rope_theta; move its keys into rope_parameters",
+                file.string());
+  }
+  if (!rope.empty()) config["rope_parameters"] = rope;
+  if (const Json dtype = take(config, "torch_dtype"); !dtype.is_null()) config.emplace("dtype", dtype);
+  return config;
+}
+
+Json exported_config(Json config, DType dtype) {
+  config["dtype"] = config["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
+  if (!config.contains("rope_parameters")) return config;
+  config["rope_parameters"].emplace("rope_type", "default");
+  Json scaling = config["rope_parameters"];
+  if (const Json theta = take(scaling, "rope_theta"); !theta.is_null()) config["rope_theta"] = theta;
+  if (scaling["rope_type"] != "default") config["rope_scaling"] = scaling;
+  return config;
+}
+
+}  // namespace autosp
