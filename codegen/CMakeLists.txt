@@ -2,3 +2,8 @@
 autosp_sources(sources support tile)
 add_library(autosp_codegen_common STATIC ${sources})
 target_link_libraries(autosp_codegen_common PUBLIC autosp_internal)
+
+# What the back ends share of LLVM.
+autosp_sources(sources llvm)
+add_library(autosp_codegen_llvm STATIC ${sources})
+target_link_libraries(autosp_codegen_llvm PUBLIC autosp_codegen_common autosp_llvm)

@@ -1,0 +1,29 @@
+// Tile kernels as code for this processor. Everything here may be called from any thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dsl/tile/ir.h"
+
+namespace autosp::codegen {
+
+inline constexpr int64_t kScratchAlignment = 64;
+
+/// A compiled kernel. Its code lasts as long as the process.
+struct HostKernel {
+  /// Runs one program of the grid, given an address for each parameter and `scratch_bytes` of its own for its tiles.
+  void (*run)(const uint64_t* arguments, std::byte* scratch, int32_t x, int32_t y, int32_t z) = nullptr;
+  int64_t scratch_bytes = 0;
+};
+
+/// Compiles on all cores. Kernels that differ only in name are compiled once in a process.
+std::vector<HostKernel> compile_for_host(std::span<const tile::Kernel> kernels);
+
+/// The optimized LLVM IR that `compile_for_host` turns into code.
+std::string host_llvm_ir(const tile::Kernel& kernel);
+
+}  // namespace autosp::codegen
