@@ -18,3 +18,4 @@ function(autosp_test name)
 endfunction()
 
 autosp_test(dsl_tests FOLDERS dsl)
+autosp_test(io_tests FOLDERS runtime/io LIBRARIES autosp_io)

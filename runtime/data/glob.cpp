@@ -47,7 +47,7 @@ std::vector<Path> match_files(const Path& folder, const std::string& pattern) {
   std::vector<Path> parts(whole.begin(), whole.end());
   if (whole.filename() == "**") parts.emplace_back("*");
   std::set<Path> files;
-  match(folder, parts, files);
+  match(whole.is_absolute() ? Path() : folder, parts, files);
   return {files.begin(), files.end()};
 }
 

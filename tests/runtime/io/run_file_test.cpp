@@ -1,0 +1,175 @@
+// The run file, and what follows from it step by step: the learning rate, the metrics and the progress line.
+#include "runtime/config/run_file.h"
+
+#include <cmath>
+
+#include "runtime/train/progress.h"
+#include "runtime/train/schedule.h"
+#include "tests/runtime/io/refusal.h"
+#include "tests/support/catch.h"
+#include "tests/support/files.h"
+
+using namespace autosp;
+using namespace autosp::testing;
+
+namespace {
+
+using Strings = std::vector<std::string>;
+
+constexpr const char* kLeast = "[model]\nfrom = 'm'\n[training]\nseq_len = 8\n";
+
+}  // namespace
+
+TEST_CASE("every key of a run file arrives in its field") {
+  const TemporaryFolder folder;
+  const RunFile run = read_run_file(folder.write("books.toml", R"(
+      model = {from = "m", init = "random", plugin = "libmine.so", rope_scaling = {factor = 8}}
+      data = {files = ["a/*.txt", "b.jsonl"], packing = false, shuffle = false}
+      training = {seq_len = 131_072, global_batch_size = 2, steps = 3, dtype = "bfloat16", seed = 4}
+      hardware = {device = "cuda-sim", ranks = 8, threads = 5, arch = "sm_90a", memory = "76GiB", offload = "1.5 GB"}
+      plan = {sequence = 4, ring = 2, zero = 3, recompute = "layer", tiling = false}
+      output = {dir = "out", checkpoint_every = 50, gradients = true, dtype = "bfloat16"}
+      [optimizer]
+      lr = 1
+      betas = [0, 0.5]
+      eps = 1e-6
+      weight_decay = 0.25
+      max_grad_norm = 2.5
+      schedule = "linear"
+      warmup_steps = 7)"));
+  const auto& [model, data, training, optimizer, hardware, plan, output, path, quotes] = run;
+  CHECK(std::tie(model.from, model.init, model.plugin) == std::tuple(folder / "m", "random", folder / "libmine.so"));
+  REQUIRE(model.overrides.size() == 1);
+  CHECK(model.overrides[0].key == "rope_scaling.factor");
+  CHECK(std::tie(data.files, data.folder, data.packing, data.shuffle) ==
+        std::tuple(Strings{"a/*.txt", "b.jsonl"}, folder.path(), false, false));
+  CHECK(std::tie(training.seq_len, training.global_batch_size, training.steps, training.dtype, training.seed) ==
+        std::tuple(131072, 2, 3, DType::bf16, 4));
+  CHECK(std::tie(optimizer.lr, optimizer.betas[0], optimizer.betas[1], optimizer.eps, optimizer.weight_decay) ==
+        std::tuple(1, 0, 0.5, 1e-6, 0.25));
+  CHECK(std::tie(optimizer.max_grad_norm, optimizer.schedule, optimizer.warmup_steps) == std::tuple(2.5, "linear", 7));
+  CHECK(std::tie(hardware.device, hardware.ranks, hardware.threads, hardware.arch, hardware.memory, hardware.offload) ==
+        std::tuple("cuda-sim", 8, 5, "sm_90a", int64_t{76} << 30, 1'500'000'000));
+  CHECK(std::tie(plan.sequence, plan.ring, plan.zero, plan.recompute, plan.tiling) ==
+        std::tuple(4, 2, 3, "layer", false));
+  CHECK(std::tie(output.dir, output.checkpoint_every, output.gradients, output.dtype) ==
+        std::tuple(folder / "out", 50, true, DType::bf16));
+}
+
+TEST_CASE("what a run file leaves out has a default or stays open") {
+  const TemporaryFolder folder;
+  const RunFile run = read_run_file(folder.write("books.toml", std::string(kLeast) + "[plan]\n[data]"));
+  CHECK(run.model.init == "pretrained");
+  CHECK(run.output.dir == "runs/books");
+  CHECK((run.data.packing && run.data.shuffle && run.data.files.empty()));
+  CHECK(!(run.training.dtype || run.hardware.device || run.hardware.ranks || run.plan.zero || run.plan.tiling));
+}
+
+TEST_CASE("the command line overrides keys, with paths from the working directory") {
+  const TemporaryFolder folder;
+  const Path file = folder.write("a.toml", std::string(kLeast) + "steps = 'mended below'");
+  const RunFile run = read_run_file(
+      file, {"--training.steps=1", "--training.steps=2", "--output.dir=1e3", "--model.from=my model",
+             "--hardware.memory=1024", "--hardware.device=\"cpu\"", "--optimizer={betas=[0.5,0.75], max_grad_norm=0}"});
+  CHECK(run.training.steps == 2);
+  CHECK(run.output.dir == "1e3");
+  CHECK(run.model.from == "my model");
+  CHECK(run.hardware.memory == 1024);
+  CHECK(run.hardware.device == "cpu");
+  CHECK(run.optimizer.betas[1] == 0.75);
+  CHECK(std::isinf(run.optimizer.max_grad_norm));
+
+  const auto data = [&](const std::string& value) {
+    return read_run_file(file, {"--training.steps=1", "--data.files=" + value}).data;
+  };
+  CHECK(data("a/*.txt").files == Strings{"a/*.txt"});
+  CHECK(data("['a', 'b']").files == Strings{"a", "b"});
+  CHECK(data("[a.txt, b.txt]").files == Strings{"a.txt", "b.txt"});
+  CHECK(data("a").folder.empty());
+
+  CHECK_THAT(refusal_of([&] { run.reject("training.seq_len", "why"); }),
+             mentions("a.toml:4: training.seq_len = 8: why"));
+  CHECK(refusal_of([&] { run.reject("training.steps", "why"); }) == "command line: training.steps = 2: why");
+  CHECK_THAT(refusal_of([&] { run.reject("plan.zero", "why"); }), mentions("a.toml: plan.zero: why"));
+  CHECK_THAT(refusal_of([&] { read_run_file(file, {"--training.steps", "2"}); }), mentions("--table.key=value"));
+}
+
+TEST_CASE("a mistake in a run file is refused with its line and a way out") {
+  const TemporaryFolder folder;
+  const auto [added, message] = GENERATE(table<std::string, std::string>({
+      {"stpes = 3", "a.toml:5: unknown key training.stpes; did you mean training.steps?"},
+      {"lr = 3", "did you mean optimizer.lr?"},
+      {"cutoff_len = 3", "did you mean training.seq_len?"},
+      {"[zero_optimization]\nstage = 2", "a.toml:6: unknown key zero_optimization.stage; did you mean plan.zero?"},
+      {"[outptu]\ndtype = 'float32'", "did you mean output.dtype?"},
+      {"[data]\ncolour = 1", "[data] has data.files, data.packing, data.shuffle"},
+      {"[wandb]", "a.toml:5: unknown key wandb; the tables are"},
+      {"[[data]]", "expected a table, written [data]"},
+      {"steps = 0", "a.toml:5: training.steps = 0: expected a whole number from 1"},
+      {"steps = 2.5", "training.steps = 2.5: expected a whole number"},
+      {"steps = '3'", "training.steps = \"3\": expected a whole number"},
+      {"dtype = 'float16'", R"(expected one of "float32", "bfloat16")"},
+      {"dtype = float32", "a.toml:5:"},
+      {"seq_len = 9", "not valid TOML"},
+      {"[optimizer]\nlr = nan", "optimizer.lr = nan: expected a number of at least 0"},
+      {"[optimizer]\neps = 0", "expected a number above 0"},
+      {"[optimizer]\nbetas = [0.9, 1]", "expected two numbers"},
+      {"[hardware]\nmemory = '76G'", "expected a size such as"},
+      {"[hardware]\nmemory = '-1GiB'", "expected a size such as"},
+      {"[hardware]\nmemory = 'GiB'", "expected a size such as"},
+      {"[hardware]\narch = 'H100'", "expected a GPU architecture"},
+      {"[plan]\nzero = 4", "from 0 to 3"},
+      {"[data]\nshuffle = 'no'", "expected true or false"},
+      {"[data]\nfiles = []", "expected a list of files"},
+  }));
+  const Path file = folder.write("a.toml", kLeast + added);
+  CHECK_THAT(refusal_of([&] { read_run_file(file); }), mentions(message));
+}
+
+TEST_CASE("a run file must give a model and a length") {
+  const TemporaryFolder folder;
+  const auto [text, message] = GENERATE(table<std::string, std::string>({
+      {"", "a.toml: model.from: missing"},
+      {"model.form = 'm'", "did you mean model.from?"},
+      {"model.base_model = 'm'", "did you mean model.from?"},
+      {"model = {model_type = 'llama', init = 'pretrained'}", "there is no model.from to load"},
+      {"model.from = 'm'", "a.toml: training.seq_len: missing"},
+  }));
+  const Path file = folder.write("a.toml", text);
+  CHECK_THAT(refusal_of([&] { read_run_file(file); }), mentions(message));
+}
+
+TEST_CASE("learning rates follow transformers' schedules") {
+  // From get_scheduler(name, optimizer, num_warmup_steps=2, num_training_steps=6) at a learning rate of 2.
+  const auto [schedule, rates] = GENERATE(table<std::string, std::vector<double>>({
+      {"constant", {0, 1, 2, 2, 2, 2}},
+      {"linear", {0, 1, 2, 1.5, 1, 0.5}},
+      {"cosine", {0, 1, 2, 1.7071067811865475, 1, 0.29289321881345254}},
+  }));
+  for (int step = 1; step <= 6; ++step) {
+    CHECK(learning_rate({.lr = 2, .schedule = schedule, .warmup_steps = 2}, step, 6) == Approx(rates[step - 1]));
+  }
+  CHECK(learning_rate({.lr = 2, .schedule = schedule}, 1, 1) == 2);
+}
+
+TEST_CASE("each step's metrics are in the file at once") {
+  const TemporaryFolder folder;
+  const Path file = folder.write("metrics.jsonl", "an earlier run\n");
+  MetricsFile metrics(file);
+  metrics.append({1, 5.25, NAN, 2e-5, 250, 0.5, 512});
+  CHECK(contents_of(file) == R"({"step": 1, "loss": 5.25, "grad_norm": null, "lr": 2e-05, "target_tokens": 250, )"
+                             "\"step_s\": 0.5, \"tokens_per_s\": 512}\n");
+  CHECK_THROWS_WITH(MetricsFile(folder / "none/metrics.jsonl"), mentions("metrics.jsonl: cannot write: No such file"));
+}
+
+TEST_CASE("progress in a log is plain lines, and the time left forgets the slow first step") {
+  const TemporaryFolder folder;
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> log(std::fopen((folder / "log").c_str(), "w"), std::fclose);
+  REQUIRE(log);
+  Progress progress(67, log.get());
+  progress.show({.step = 1, .loss = 5.5, .step_s = 60, .tokens_per_s = 300});
+  progress.show({.step = 2, .loss = 4.25, .step_s = 1, .tokens_per_s = 18204});
+  CHECK(contents_of(folder / "log") ==
+        "step  1/67  loss 5.5000  300 tokens/s  1h 06m left\n"
+        "step  2/67  loss 4.2500  18,204 tokens/s  1m 05s left\n");
+}
