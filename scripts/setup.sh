@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# What the scripts share: installing what is missing, and building. It is sourced, leaves the working directory alone,
+# and prints to stderr only, so that stdout belongs to the program that a script goes on to run.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+build=$root/build
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/autosp
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+# LLVM's CMake files name zlib and zstd, though its package does not depend on them.
+build_packages=(
+  g++ cmake ninja-build ccache lld-22 llvm-22-dev zlib1g-dev libzstd-dev
+  libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libcli11-dev catch2 libbenchmark-dev
+)
+
+# NVIDIA's own wheels. nccl.h includes the CUDA runtime's headers, and those include crt's and CCCL's. NCCL's build for
+# CUDA 12 runs on the drivers of both 12 and 13.
+toolkit_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-cuda-nvcc==13.0.88)
+nccl_wheels=(nvidia-nccl-cu12==2.28.9)
+
+say() { echo "autosp: $*" >&2; }
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given Debian packages that are missing. The user may have them from elsewhere, so a failure
+# is left for the step that needs them to report.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "this system has no apt, so it must provide its own: $*"
+    return
+  fi
+  local package missing=()
+  for package; do
+    dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "installing with apt: ${missing[*]}"
+  as_root apt-get update -qq >&2 || say "apt could not refresh all of its lists"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2 </dev/null ||
+    say "apt could not install these; going on in case they came from elsewhere: ${missing[*]}"
+}
+
+# python_environment NAME PIP_ARGUMENT...: makes the virtual environment $cache/NAME, unless it already holds those.
+python_environment() {
+  local folder=$cache/$1
+  shift
+  [[ -x $folder/bin/python && $(cat "$folder/installed" 2>/dev/null) == "$*" ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
+  say "installing with pip into $folder: $*"
+  python3 -m venv --clear "$folder" >&2 &&
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --retries 2 "$@" >&2 &&
+    echo "$*" >"$folder/installed"
+}
+
+# Whether CMake found all of the given AUTOSP_ files: CUDA_INCLUDE, NCCL_INCLUDE, PTXAS.
+found() {
+  local name
+  for name; do
+    [[ -e $(sed -n "s/^AUTOSP_$name:[A-Z]*=//p" "$build/CMakeCache.txt") ]] || return
+  done
+}
+
+run_cmake() { cmake -S "$root" -B "$build" -G Ninja --log-level=NOTICE "$@" >&2; }
+
+# Takes from NVIDIA's wheels whatever CMake found in no toolkit.
+fetch_nvidia_files() {
+  local roots=()
+  if ! found CUDA_INCLUDE PTXAS && python_environment cuda --no-deps "${toolkit_wheels[@]}"; then
+    roots+=("$cache"/cuda/lib/python*/site-packages/nvidia/cu13)
+  fi
+  if ! found NCCL_INCLUDE && python_environment nccl --no-deps "${nccl_wheels[@]}"; then
+    roots+=("$cache"/nccl/lib/python*/site-packages/nvidia/nccl)
+  fi
+  ((${#roots[@]} == 0)) || run_cmake -DAUTOSP_CUDA_ROOT="$(IFS=';' && echo "${roots[*]}")"
+  found CUDA_INCLUDE NCCL_INCLUDE || say "going on without cuda.h and nccl.h: no CUDA device and no simulator"
+  found PTXAS || say "going on without ptxas: the tests that assemble PTX are left out"
+}
+
+# Installs what the build needs and configures it, with the given CMake options.
+# shellcheck disable=SC2120 # Most callers have no options to give.
+configure() {
+  install_packages "${build_packages[@]}"
+  run_cmake "$@"
+  fetch_nvidia_files
+  echo "${build_packages[*]}" >"$build/configured"
+}
+
+# Builds the given targets, configuring first if that has not been done for today's list of packages.
+build_targets() {
+  mkdir -p "$build"
+  (
+    flock 9 # Several runs may start at once.
+    [[ $(cat "$build/configured" 2>/dev/null) == "${build_packages[*]}" ]] || configure
+    ninja -C "$build" -j "$jobs" "$@" >&2 9>&-
+  ) 9>"$build/lock"
+}
