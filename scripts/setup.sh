@@ -88,12 +88,12 @@ configure() {
   echo "${build_packages[*]}" >"$build/configured"
 }
 
-# Builds the given targets, configuring first if that has not been done for today's list of packages.
+# Builds the given targets, silently if they are up to date. Configures first, unless that was done for these packages.
 build_targets() {
   mkdir -p "$build"
   (
     flock 9 # Several runs may start at once.
     [[ $(cat "$build/configured" 2>/dev/null) == "${build_packages[*]}" ]] || configure
-    ninja -C "$build" -j "$jobs" "$@" >&2 9>&-
+    ninja -C "$build" -j "$jobs" "$@" 9>&- | sed -uE '/^ninja: (Entering|no work)|Re-checking globbed/d' >&2
   ) 9>"$build/lock"
 }
