@@ -20,7 +20,7 @@ TIDY = "clang-tidy-22"
 
 
 def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 @functools.cache
@@ -29,8 +29,8 @@ def fingerprint(file: Path) -> str:
 
 
 def included_files(database: Path, jobs: int) -> dict[Path, set[Path]]:
-    """What each source reads, itself included. One that does not preprocess is left out, for clang-tidy to report."""
-    rules = output_of("clang-scan-deps-22", f"-compilation-database={database}", "-format=make", f"-j={jobs}")
+    """What each source reads, itself included."""
+    rules = output_of("clang-scan-deps-22", f"-compilation-database={database}", "-format=make", "-j", str(jobs))
     found: dict[Path, set[Path]] = defaultdict(set)
     for rule in rules.replace("\\\n", " ").splitlines():
         _target, *files = (Path(re.sub(r"\\(.)", r"\1", word)) for word in re.findall(r"(?:\\.|\S)+", rule))
