@@ -7,3 +7,7 @@ target_link_libraries(autosp_codegen_common PUBLIC autosp_internal)
 autosp_sources(sources llvm)
 add_library(autosp_codegen_llvm STATIC ${sources})
 target_link_libraries(autosp_codegen_llvm PUBLIC autosp_codegen_common autosp_llvm)
+
+autosp_sources(sources cpu)
+add_library(autosp_codegen_cpu STATIC ${sources})
+target_link_libraries(autosp_codegen_cpu PUBLIC autosp_codegen_common PRIVATE autosp_codegen_llvm Threads::Threads)

@@ -5,3 +5,9 @@ target_link_libraries(autosp_formats PUBLIC autosp_internal nlohmann_json::nlohm
 autosp_sources(sources config data hub)
 add_library(autosp_io STATIC ${sources} train/metrics.cpp train/progress.cpp)
 target_link_libraries(autosp_io PUBLIC autosp_formats PRIVATE tomlplusplus::tomlplusplus)
+
+autosp_sources(sources device/cpu)
+add_library(autosp_cpu_device STATIC ${sources})
+target_link_libraries(autosp_cpu_device PUBLIC autosp_codegen_cpu Threads::Threads)
+# Its sums are the only arithmetic of a step that is not generated.
+set_property(SOURCE device/cpu/collectives.cpp PROPERTY COMPILE_OPTIONS -O3)

@@ -19,3 +19,10 @@ endfunction()
 
 autosp_test(dsl_tests FOLDERS dsl)
 autosp_test(io_tests FOLDERS runtime/io LIBRARIES autosp_io)
+
+# Runs kernels on every device, and in an interpreter.
+add_library(autosp_test_kernels STATIC support/routines.cpp support/interpreter.cpp support/random_kernel.cpp)
+target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device)
+autosp_test(kernel_tests FOLDERS kernels LIBRARIES autosp_test_kernels)
+autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/device/cpu
+  LIBRARIES autosp_test_kernels autosp_llvm)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cpu/processor.h"
 #include "dsl/tile/ir.h"
 
 namespace autosp::codegen {
@@ -21,7 +22,8 @@ struct HostKernel {
 };
 
 /// Compiles on all cores. Kernels that differ only in name are compiled once in a process.
-std::vector<HostKernel> compile_for_host(std::span<const tile::Kernel> kernels);
+std::vector<HostKernel> compile_for_host(std::span<const tile::Kernel> kernels,
+                                         const Simd& simd = host_processor().simd);
 
 /// The optimized LLVM IR that `compile_for_host` turns into code.
 std::string host_llvm_ir(const tile::Kernel& kernel);

@@ -1,0 +1,135 @@
+#include "codegen/cpu/access.h"
+
+#include "codegen/cpu/arithmetic.h"
+#include "dsl/support/numbers.h"
+
+namespace autosp::codegen {
+
+using llvm::Value;
+using tile::Opcode;
+
+namespace {
+
+class Accessor {
+ public:
+  Accessor(const Program& program, const tile::Instruction& in)
+      : p_(program),
+        b_(program.builder),
+        in_(in),
+        type_(program.kernel.types[in.op == Opcode::load ? in.result() : in.operands[tile::kStored]]),
+        element_(type_.dtype == DType::bf16 ? b_.getInt16Ty() : llvm_type(b_.getContext(), type_.dtype)),
+        alignment_(bytes_of(type_.dtype)) {}
+
+  Value* load(const Site& site) const {
+    llvm::Type* type = site.lanes ? llvm::FixedVectorType::get(element_, site.lanes) : element_;
+    const Located at = locate(site);
+    const auto at_once = [&] { return LlvmValues{b_.CreateAlignedLoad(type, at.address, alignment_)}; };
+    const auto otherwise = [&]() -> LlvmValues {
+      if (!site.lanes) return {fill()};
+      b_.CreateAlignedStore(b_.CreateVectorSplat(site.lanes, fill()), p_.spare_vector, alignment_);
+      for_each_lane(site, [&](const Site& one, Value* lane) { b_.CreateStore(load(one), lane); });
+      return {b_.CreateAlignedLoad(type, p_.spare_vector, alignment_)};
+    };
+    return emit_branch(b_, at.whole, at_once, otherwise)[0];
+  }
+
+  void write(const Site& site, Value* value) const {
+    const Located at = locate(site);
+    const auto at_once = [&]() -> LlvmValues {
+      if (in_.op == Opcode::store) {
+        b_.CreateAlignedStore(value, at.address, alignment_);
+      } else {
+        const auto add = is_float(type_.dtype) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add;
+        b_.CreateAtomicRMW(add, at.address, value, alignment_, llvm::AtomicOrdering::Monotonic);
+      }
+      return {};
+    };
+    const auto otherwise = [&]() -> LlvmValues {
+      if (!site.lanes) return {};
+      b_.CreateAlignedStore(value, p_.spare_vector, alignment_);
+      for_each_lane(site, [&](const Site& one, Value* lane) { write(one, b_.CreateLoad(element_, lane)); });
+      return {};
+    };
+    emit_branch(b_, at.whole, at_once, otherwise);
+  }
+
+ private:
+  struct Located {
+    Value* address;
+    /// Whether one plain access does for all of the site.
+    Value* whole;
+  };
+
+  bool gathers() const { return !p_.extent_of(in_.operands[tile::kRow]).is_scalar(); }
+
+  Value* fill() const {
+    if (type_.dtype == DType::bf16) return b_.getInt16(to_bf16(static_cast<float>(in_.real)));
+    return emit_cast(b_, llvm::ConstantFP::get(b_.getDoubleTy(), in_.real), type_.dtype);
+  }
+
+  Value* coordinate(const Site& site, int axis) const {
+    const tile::Value origin = in_.operands[axis == 0 ? tile::kRow : tile::kCol];
+    Value* start = b_.CreateSExt(p_.evaluate(origin, {{site.index[0], p_.index(0)}}), b_.getInt64Ty());
+    return axis == 0 && gathers() ? start : b_.CreateNSWAdd(start, site.index[axis]);
+  }
+
+  Located locate(const Site& site) const {
+    const tile::Access& access = in_.access;
+    const std::array strides{access.row_stride, access.col_stride};
+    const std::array bounds{access.rows, access.cols};
+    const std::array checked{access.check_rows, access.check_cols};
+    const bool contiguous = strides[site.axis] == 1 && !(site.axis == 0 && gathers()) && in_.op != Opcode::atomic_add;
+    if (site.lanes && !contiguous) return {nullptr, b_.getFalse()};
+
+    Value* address = b_.CreateGEP(element_, p_.parameters[access.parameter], p_.scalars[in_.operands[tile::kOffset]]);
+    Value* whole = nullptr;
+    // An unsigned comparison rules out negative coordinates too.
+    const auto require = [&](Value* first, int64_t span, int64_t bound) {
+      Value* fits = b_.CreateICmpULT(first, p_.index(std::max<int64_t>(bound - span + 1, 0)));
+      whole = whole ? b_.CreateAnd(whole, fits) : fits;
+    };
+    for (const int axis : {0, 1}) {
+      Value* first = coordinate(site, axis);
+      const int64_t span = axis == site.axis ? std::max(site.lanes, 1) : 1;
+      address = b_.CreateGEP(element_, address, b_.CreateMul(first, p_.index(strides[axis])));
+      if (checked[axis]) require(first, span, bounds[axis]);
+      if (const int64_t size = size_along(type_.extent, axis); size % span != 0) require(site.index[axis], span, size);
+    }
+    return {address, whole ? whole : b_.getTrue()};
+  }
+
+  /// Visits the lanes that are inside the tile, in order, with their places in the spare vector.
+  void for_each_lane(const Site& site, llvm::function_ref<void(const Site&, Value*)> visit) const {
+    Value* left = b_.CreateSub(p_.index(size_along(type_.extent, site.axis)), site.index[site.axis]);
+    emit_loop(b_, p_.index(0), b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, p_.index(site.lanes)), 1,
+              [&](Value* lane) {
+                Site one{site.index};
+                one.index[site.axis] = b_.CreateNSWAdd(one.index[site.axis], lane);
+                visit(one, b_.CreateInBoundsGEP(element_, p_.spare_vector, lane));
+              });
+  }
+
+  const Program& p_;
+  Builder& b_;
+  const tile::Instruction& in_;
+  tile::Type type_;
+  llvm::Type* element_;
+  llvm::Align alignment_;
+};
+
+bool moves_bf16(const Program& program, const tile::Instruction& in) {
+  return program.kernel.parameters[in.access.parameter].dtype == DType::bf16;
+}
+
+}  // namespace
+
+Value* emit_load(const Program& program, const tile::Instruction& load, const Site& site) {
+  Value* vector = Accessor(program, load).load(site);
+  return moves_bf16(program, load) ? widen_bf16(program.builder, vector) : vector;
+}
+
+void emit_write(const Program& program, const tile::Instruction& write, const Site& site, Value* vector) {
+  Accessor(program, write).write(site, moves_bf16(program, write) ? narrow_bf16(program.builder, vector) : vector);
+}
+
+}  // namespace autosp::codegen

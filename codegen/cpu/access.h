@@ -1,0 +1,14 @@
+// Loads and stores of a kernel's parameters. A vector that is contiguous and wholly in bounds moves at once; any other
+// (at an edge, strided, gathered, atomic) goes through a loop over its lanes.
+#pragma once
+
+#include "codegen/cpu/program.h"
+
+namespace autosp::codegen {
+
+llvm::Value* emit_load(const Program& program, const tile::Instruction& load, const Site& site);
+
+/// For a store or an atomic_add.
+void emit_write(const Program& program, const tile::Instruction& write, const Site& site, llvm::Value* vector);
+
+}  // namespace autosp::codegen

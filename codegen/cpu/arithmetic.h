@@ -1,0 +1,15 @@
+// Pointwise operations on the CPU, on scalars or vectors. They are all inline, since a call into libm would take a
+// vector apart. A bf16 value is held as the f32 that equals it.
+#pragma once
+
+#include "codegen/llvm/operations.h"
+
+namespace autosp::codegen {
+
+llvm::Value* emit_arithmetic(Builder& builder, tile::Opcode op, llvm::ArrayRef<llvm::Value*> operands, DType result);
+
+/// Between a bf16's 16 bits and the f32 that holds it.
+llvm::Value* widen_bf16(Builder& builder, llvm::Value* bits);
+llvm::Value* narrow_bf16(Builder& builder, llvm::Value* value);
+
+}  // namespace autosp::codegen

@@ -1,0 +1,113 @@
+#include "codegen/cpu/program.h"
+
+#include <map>
+#include <numeric>
+
+#include "codegen/cpu/access.h"
+#include "codegen/cpu/arithmetic.h"
+
+namespace autosp::codegen {
+
+using tile::Opcode;
+
+namespace {
+
+constexpr llvm::Align kElementAlignment = llvm::Align::Constant<4>();
+
+llvm::Type* buffer_type(Builder& b, DType dtype, int lanes) {
+  return llvm_type(b.getContext(), is_float(dtype) ? DType::f32 : std::max(dtype, DType::i32), lanes);
+}
+
+llvm::Value* address_of(Builder& b, const Matrix& matrix, const Site& site) {
+  llvm::Type* element = buffer_type(b, matrix.dtype, 0);
+  llvm::Value* row = b.CreateInBoundsGEP(llvm::ArrayType::get(element, matrix.row_stride), matrix.start, site.index[0]);
+  return b.CreateInBoundsGEP(element, row, site.index[1]);
+}
+
+/// The values of one site, each computed once.
+class Evaluator {
+ public:
+  Evaluator(const Program& program, const Site& site) : p_(program), b_(program.builder), site_(site) {}
+
+  llvm::Value* evaluate(tile::Value value) {
+    llvm::Value*& known = known_[value];
+    if (!known) known = produce(value);
+    return known;
+  }
+
+  llvm::Value* compute(const tile::Instruction& in) {
+    switch (in.op) {
+      case Opcode::iota: return emit_iota(in.axis);
+      case Opcode::load: return emit_load(p_, in, site_);
+      case Opcode::broadcast: {
+        Site site = site_;
+        for (const int axis : {0, 1}) {
+          if (size_along(p_.extent_of(in.operands[0]), axis) <= 1) site.index[axis] = p_.index(0);
+        }
+        return p_.evaluate(in.operands[0], site);
+      }
+      case Opcode::transpose:
+        return p_.evaluate(in.operands[0], {{site_.index[1], site_.index[0]}, 1 - site_.axis, site_.lanes});
+      default: {
+        LlvmValues operands;
+        for (const tile::Value operand : in.operands) operands.push_back(evaluate(operand));
+        return emit_arithmetic(b_, in.op, operands, p_.kernel.types[in.result()].dtype);
+      }
+    }
+  }
+
+ private:
+  llvm::Value* produce(tile::Value value) {
+    const tile::Extent extent = p_.extent_of(value);
+    if (site_.lanes && size_along(extent, site_.axis) <= 1) {
+      return b_.CreateVectorSplat(site_.lanes, p_.evaluate(value, {site_.index}));
+    }
+    if (extent.is_scalar()) return p_.scalars[value];
+    return p_.storage.buffers[value] ? p_.read(p_.matrix_of(value), site_) : compute(*p_.storage.definitions[value]);
+  }
+
+  llvm::Value* emit_iota(int axis) {
+    llvm::Value* first = b_.CreateTrunc(site_.index[axis], b_.getInt32Ty());
+    if (!site_.lanes) return first;
+    std::vector<uint32_t> steps(site_.lanes);
+    if (axis == site_.axis) std::iota(steps.begin(), steps.end(), 0);
+    return b_.CreateAdd(b_.CreateVectorSplat(site_.lanes, first),
+                        llvm::ConstantDataVector::get(b_.getContext(), steps));
+  }
+
+  const Program& p_;
+  Builder& b_;
+  Site site_;
+  std::map<tile::Value, llvm::Value*> known_;
+};
+
+}  // namespace
+
+Matrix Program::matrix_at(const Buffer& buffer, DType dtype) const {
+  return {builder.CreateInBoundsPtrAdd(scratch, index(buffer.offset)), buffer.row_stride, dtype};
+}
+
+Matrix Program::matrix_of(tile::Value value) const {
+  return matrix_at(*storage.buffers[value], kernel.types[value].dtype);
+}
+
+llvm::Value* Program::read(const Matrix& matrix, const Site& site) const {
+  llvm::Value* vector = builder.CreateAlignedLoad(buffer_type(builder, matrix.dtype, site.lanes),
+                                                  address_of(builder, matrix, site), kElementAlignment);
+  return matrix.dtype == DType::boolean ? builder.CreateIsNeg(vector) : vector;
+}
+
+void Program::write(const Matrix& matrix, const Site& site, llvm::Value* vector) const {
+  if (matrix.dtype == DType::boolean) vector = builder.CreateSExt(vector, buffer_type(builder, DType::i32, site.lanes));
+  builder.CreateAlignedStore(vector, address_of(builder, matrix, site), kElementAlignment);
+}
+
+llvm::Value* Program::evaluate(tile::Value value, const Site& site) const {
+  return Evaluator(*this, site).evaluate(value);
+}
+
+llvm::Value* Program::compute(const tile::Instruction& in, const Site& site) const {
+  return Evaluator(*this, site).compute(in);
+}
+
+}  // namespace autosp::codegen

@@ -1,0 +1,57 @@
+// One program of a kernel while its LLVM function is being written. Everything rests on `evaluate`, which gives one
+// vector of any tile: read from its buffer if the tile is stored, and otherwise computed on the spot.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "codegen/cpu/storage.h"
+#include "codegen/llvm/operations.h"
+
+namespace autosp::codegen {
+
+/// `lanes` elements of a tile that follow one another along `axis`, or with no lanes one element as a scalar. The first
+/// is inside the tile; the others may be in its padding, where their values are arbitrary.
+struct Site {
+  std::array<llvm::Value*, 2> index{};  // row and column, as i64
+  int axis = 1;
+  int lanes = 0;
+};
+
+/// A row-major matrix in scratch memory.
+struct Matrix {
+  llvm::Value* start = nullptr;
+  int64_t row_stride = 0;
+  DType dtype = DType::f32;
+};
+
+struct Program {
+  const tile::Kernel& kernel;
+  const Storage& storage;
+  Simd simd;
+  Builder& builder;
+  llvm::Value* scratch = nullptr;
+  /// Stack space for a vector that is taken apart or put together.
+  llvm::Value* spare_vector = nullptr;
+  LlvmValues parameters;
+  LlvmValues scalars;  // by Value
+
+  tile::Extent extent_of(tile::Value value) const { return kernel.types[value].extent; }
+  llvm::Value* index(int64_t i) const { return builder.getInt64(i); }
+  Site origin() const { return {{index(0), index(0)}}; }
+
+  Matrix matrix_at(const Buffer& buffer, DType dtype) const;
+  /// The buffer of a stored tile.
+  Matrix matrix_of(tile::Value value) const;
+  llvm::Value* read(const Matrix& matrix, const Site& site) const;
+  void write(const Matrix& matrix, const Site& site, llvm::Value* vector) const;
+
+  llvm::Value* evaluate(tile::Value value, const Site& site) const;
+  /// Like `evaluate`, but does the work of `in` even if its result is stored.
+  llvm::Value* compute(const tile::Instruction& in, const Site& site) const;
+};
+
+/// A loop takes up to this many registers at a step, so that their latencies overlap.
+inline constexpr int kMaxInterleave = 4;
+
+}  // namespace autosp::codegen

@@ -1,0 +1,281 @@
+#include "codegen/cpu/storage.h"
+
+#include <algorithm>
+#include <set>
+
+#include "codegen/support/arena.h"
+#include "dsl/support/numbers.h"
+
+namespace autosp::codegen {
+
+using namespace tile;
+
+namespace {
+
+enum DotOperand : uint8_t { kLeft, kRight, kAccumulator };
+
+int64_t element_bytes(DType type) { return type == DType::i64 ? 8 : 4; }
+
+/// Carried tiles are overwritten one after another, so a swap has to go through copies.
+void copy_passed_arguments(Kernel& kernel) {
+  walk(kernel.body, [&](Instruction& loop) {
+    for (Value& yield : loop.body.yields) {
+      if (std::ranges::count(loop.body.arguments, yield) == 0) continue;
+      const Value copy = kernel.add_value(kernel.types[yield]);
+      loop.body.instructions.push_back({.op = Opcode::cast, .operands = {yield}, .results = {copy}});
+      yield = copy;
+    }
+  });
+}
+
+/// Steps are the instructions in order, a loop before its body, with one more step where each loop's body ends. Time
+/// counts half steps: at 2s step s reads the elements that it is about to produce, and at 2s + 1 any others.
+class Planner {
+ public:
+  Planner(const Kernel& kernel, const Simd& simd) : kernel_(kernel), simd_(simd), values_(kernel.types.size()) {}
+
+  Storage plan() {
+    number(kernel_.body, kOutside);
+    for (int s = std::ssize(steps_) - 1; s >= 0; --s) decide(s);
+    for (int s = 0; s < std::ssize(steps_); ++s) note_reads(s);
+    for (int s = 0; s < std::ssize(steps_); ++s) assign_buffers(s);
+    return lay_out();
+  }
+
+ private:
+  static constexpr int kOutside = -1;
+  static constexpr int kNone = -1;
+
+  struct Step {
+    const Instruction* in = nullptr;
+    int loop = kOutside;  // the step that opens the innermost loop around this one
+    bool ends_loop = false;
+    int end = 0;  // of a loop
+    int writes_before = 0;
+    /// The step whose loop does this one's work: itself, unless it is inlined.
+    int root = 0;
+    std::vector<Value> aligned_reads;
+  };
+
+  struct Use {
+    int step = 0;
+    int operand = 0;
+  };
+
+  struct ValueInfo {
+    const Instruction* definition = nullptr;
+    int loop = kOutside;
+    std::vector<Use> uses;
+    bool stored = false;
+    int last_read = 0;
+    int range = kNone;
+  };
+
+  Extent extent_of(Value value) const { return kernel_.types[value].extent; }
+  bool is_tile(Value value) const { return !extent_of(value).is_scalar(); }
+  bool is_made_by(Value value, Opcode op) const {
+    return values_[value].definition && values_[value].definition->op == op;
+  }
+  void store(Value value) { values_[value].stored = is_tile(value); }
+
+  void number(const Block& block, int loop) {
+    for (const Value argument : block.arguments) values_[argument].loop = loop;
+    for (const Instruction& in : block.instructions) {
+      const int s = std::ssize(steps_);
+      steps_.push_back({.in = &in, .loop = loop, .writes_before = writes_, .root = s});
+      writes_ += writes_memory(in.op);
+      for (int i = 0; i < std::ssize(in.operands); ++i) values_[in.operands[i]].uses.push_back({s, i});
+      for (const Value result : in.results) values_[result] = {.definition = &in, .loop = loop};
+      if (in.op != Opcode::loop) continue;
+      number(in.body, s);
+      steps_[s].end = std::ssize(steps_);
+      steps_.push_back({.in = &in, .loop = s, .ends_loop = true});
+      for (const auto* carried : {&in.body.arguments, &in.body.yields, &in.results}) {
+        for (const Value value : *carried) store(value);
+      }
+    }
+  }
+
+  bool is_dot_operand(const Use& use, DotOperand operand) const {
+    return steps_[use.step].in->op == Opcode::dot && use.operand == operand;
+  }
+
+  /// Whether `write`, going through its tile, could change an element that `load` has yet to read.
+  bool may_overtake(const Instruction& write, const Instruction& load) const {
+    if (kernel_.types[load.result()].dtype != kernel_.types[write.operands[kStored]].dtype) return false;
+    return !std::equal(load.operands.begin(), load.operands.end(), write.operands.begin()) ||
+           is_tile(load.operands[kRow]) || load.access.row_stride != write.access.row_stride ||
+           load.access.col_stride != write.access.col_stride;
+  }
+
+  /// Inlines step `s` if one loop, which runs as often as `s` would, is all that needs it.
+  bool try_inline(int s) {
+    Step& step = steps_[s];
+    const ValueInfo& value = values_[step.in->result()];
+    if (value.stored) return false;
+    const int root = steps_[value.uses.front().step].root;
+    const auto can_inline = [&](const Use& use) {
+      return steps_[use.step].root == root && !is_dot_operand(use, kLeft);
+    };
+    if (!std::ranges::all_of(value.uses, can_inline) || steps_[root].loop != step.loop) return false;
+    if (step.in->op == Opcode::load) {
+      if (steps_[root].writes_before != step.writes_before) return false;
+      if (writes_memory(steps_[root].in->op) && may_overtake(*steps_[root].in, *step.in)) return false;
+    }
+    step.root = root;
+    return true;
+  }
+
+  /// A dot reads its left operand by elements, in either order, and fills its panel from a transpose by blocks.
+  void decide_transpose(int s) {
+    const Instruction& in = *steps_[s].in;
+    const Value source = in.operands[0];
+    ValueInfo& value = values_[in.result()];
+    const auto only_feeds = [&](DotOperand operand) {
+      return std::ranges::all_of(value.uses, [&](const Use& use) { return is_dot_operand(use, operand); });
+    };
+    const bool from_memory = is_made_by(source, Opcode::load) && values_[source].uses.size() == 1;
+    if (!from_memory) store(source);
+    value.stored |= !(only_feeds(kLeft) && !from_memory) && !(only_feeds(kRight) && try_inline(s));
+  }
+
+  /// Users are decided before the values that they use.
+  void decide(int s) {
+    if (steps_[s].ends_loop) return;
+    const Instruction& in = *steps_[s].in;
+    if (is_access(in.op)) store(in.operands[kRow]);
+    if (in.op == Opcode::loop || in.results.empty() || !is_tile(in.result())) return;
+    if (transposes_matrix(kernel_, in)) return decide_transpose(s);
+
+    ValueInfo& value = values_[in.result()];
+    if (is_pointwise(in.op) || in.op == Opcode::load) {
+      value.stored = !try_inline(s);
+    } else if (in.op == Opcode::broadcast || in.op == Opcode::transpose || in.op == Opcode::iota) {
+      // These cost nothing to repeat, once their operand is stored.
+      for (const Value operand : in.operands) store(operand);
+      value.stored |= std::ranges::any_of(value.uses, [&](const Use& use) { return is_dot_operand(use, kLeft); });
+    } else {
+      value.stored = true;
+      if (in.op == Opcode::dot && extent_of(in.result()).cols == 1) store(in.operands[kRight]);
+    }
+  }
+
+  /// Follows inlined tiles down to the buffers that step `s` reads for `value`.
+  void note_read(int s, Value value, bool aligned, std::set<std::pair<Value, bool>>& seen) {
+    if (!is_tile(value) || !seen.emplace(value, aligned).second) return;
+    ValueInfo& info = values_[value];
+    if (!info.stored) {
+      const Instruction& in = *info.definition;
+      for (const Value operand : in.operands) note_read(s, operand, aligned && is_pointwise(in.op), seen);
+      return;
+    }
+    if (aligned) steps_[s].aligned_reads.push_back(value);
+    int time = 2 * s + !aligned;
+    // What a loop reads from outside itself, it reads again on the next iteration.
+    for (int loop = steps_[s].loop; loop != info.loop; loop = steps_[loop].loop) time = 2 * steps_[loop].end + 1;
+    info.last_read = std::max(info.last_read, time);
+  }
+
+  void note_reads(int s) {
+    const Instruction& in = *steps_[s].in;
+    if (in.op != Opcode::loop && !in.results.empty() && !values_[in.result()].stored) return;
+    const std::vector<Value>& operands = steps_[s].ends_loop ? in.body.yields : in.operands;
+    std::set<std::pair<Value, bool>> seen;
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      note_read(s, operands[i], is_pointwise(in.op) || is_dot_operand({s, i}, kAccumulator), seen);
+    }
+  }
+
+  /// An odd number of cache lines, so that a column spreads over all of a cache's sets.
+  int64_t row_stride(Value value) const {
+    const int64_t cols = extent_of(value).cols;
+    const int64_t line = kCacheLine / element_bytes(kernel_.types[value].dtype);
+    return cols == 1 ? 1 : (ceil_div(round_up(cols, simd_.lanes), line) | 1) * line;
+  }
+
+  int new_range(Value value, int s) {
+    // Transposes write whole square blocks.
+    const Extent extent = extent_of(value);
+    const bool pad_rows = extent.cols == 1 || transposes_matrix(kernel_, *steps_[s].in);
+    const int64_t elements = round_up(extent.rows, pad_rows ? simd_.lanes : 1) * row_stride(value);
+    ranges_.push_back({elements * element_bytes(kernel_.types[value].dtype), s, s});
+    return std::ssize(ranges_) - 1;
+  }
+
+  void occupy(Value value, int range) {
+    values_[value].range = range;
+    ranges_[range].last = std::max<int64_t>(ranges_[range].last, values_[value].last_read / 2);
+  }
+
+  /// The buffer of a tile that step `s` can overwrite with its result: the one that it replaces in its loop, or else an
+  /// operand that nothing needs any more.
+  int range_to_reuse(int s) const {
+    const Step& step = steps_[s];
+    const Value result = step.in->result();
+    if (transposes_matrix(kernel_, *step.in)) return kNone;
+    const auto is_free = [&](Value value) { return values_[value].last_read <= 2 * s; };
+    const Block& body = step.loop == kOutside ? kernel_.body : steps_[step.loop].in->body;
+    for (size_t i = 0; i < body.yields.size(); ++i) {
+      if (body.yields[i] == result && is_free(body.arguments[1 + i])) return values_[body.arguments[1 + i]].range;
+    }
+    for (const Value value : step.aligned_reads) {
+      const bool fits = element_bytes(kernel_.types[value].dtype) == element_bytes(kernel_.types[result].dtype);
+      if (fits && is_free(value) && values_[value].definition) return values_[value].range;
+    }
+    return kNone;
+  }
+
+  void assign_buffers(int s) {
+    const Instruction& in = *steps_[s].in;
+    if (steps_[s].ends_loop) return;
+    if (in.op == Opcode::dot && !values_[in.operands[kRight]].stored) {
+      panel_rows_ = std::max(panel_rows_, round_up(extent_of(in.operands[kRight]).rows, simd_.lanes));
+    }
+    for (size_t i = 0; i < in.results.size(); ++i) {
+      const Value result = in.results[i];
+      if (!values_[result].stored) continue;
+      int range = in.op == Opcode::loop ? kNone : range_to_reuse(s);
+      if (range == kNone) range = new_range(result, s);
+      occupy(result, range);
+      if (in.op != Opcode::loop) continue;
+      occupy(in.body.arguments[1 + i], range);
+      ranges_[range].last = std::max<int64_t>(ranges_[range].last, steps_[s].end);
+    }
+  }
+
+  Storage lay_out() const {
+    const Arena arena = pack(ranges_, kCacheLine);
+    Storage storage{.panel = {round_up(arena.bytes, kCacheLine), simd_.dot_cols()}};
+    storage.bytes = storage.panel.offset + panel_rows_ * simd_.dot_cols() * element_bytes(DType::f32);
+    for (Value value = 0; value < std::ssize(values_); ++value) {
+      const ValueInfo& info = values_[value];
+      storage.definitions.push_back(info.definition);
+      storage.buffers.emplace_back();
+      if (info.stored) storage.buffers.back() = {arena.offsets[info.range], row_stride(value)};
+    }
+    return storage;
+  }
+
+  const Kernel& kernel_;
+  Simd simd_;
+  std::vector<ValueInfo> values_;
+  std::vector<Step> steps_;
+  std::vector<LiveRange> ranges_;
+  int writes_ = 0;
+  int64_t panel_rows_ = 0;
+};
+
+}  // namespace
+
+bool transposes_matrix(const Kernel& kernel, const Instruction& in) {
+  if (in.op != Opcode::transpose) return false;
+  const Extent extent = kernel.types[in.result()].extent;
+  return extent.rows > 1 && extent.cols > 1;
+}
+
+Storage plan_storage(Kernel& kernel, const Simd& simd) {
+  copy_passed_arguments(kernel);
+  return Planner(kernel, simd).plan();
+}
+
+}  // namespace autosp::codegen

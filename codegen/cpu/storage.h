@@ -1,0 +1,46 @@
+// Which tiles exist in memory. A tile is either stored, in a buffer of the program's scratch memory that one loop
+// fills, or inlined: computed a vector at a time inside the loop of whatever uses it.
+//
+//   x = load(...)              stored: two loops read it
+//   s = row_sum(x * x)         stored: a reduction. The product is inlined
+//   store(..., x * rsqrt(s))   the rsqrt is stored, once for each row; its broadcast and the product are inlined
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "codegen/cpu/processor.h"
+#include "dsl/tile/ir.h"
+
+namespace autosp::codegen {
+
+inline constexpr int64_t kCacheLine = 64;
+
+/// A row-major tile in scratch memory, padded to whole vectors along `lane_axis`. bf16 is held as f32, and a boolean as
+/// an i32 mask.
+struct Buffer {
+  int64_t offset = 0;      // in bytes
+  int64_t row_stride = 0;  // in elements
+};
+
+struct Storage {
+  // Both by Value. Scalars and inlined tiles have no buffer; the arguments of a loop's body have no definition.
+  std::vector<std::optional<Buffer>> buffers;
+  std::vector<const tile::Instruction*> definitions;
+  /// Where a dot puts the columns of an inlined b that it is working on.
+  Buffer panel;
+  int64_t bytes = 0;
+};
+
+/// Vectors lie in a row (axis 1), unless the tile is a single column.
+inline int lane_axis(tile::Extent extent) { return extent.cols == 1 ? 0 : 1; }
+inline int64_t size_along(tile::Extent extent, int axis) { return axis == 0 ? extent.rows : extent.cols; }
+
+/// Whether `in` is a transpose that moves data; a row and a column lie alike in memory.
+bool transposes_matrix(const tile::Kernel& kernel, const tile::Instruction& in);
+
+/// The result points into `kernel`, which gains a copy wherever a loop passes one carried tile on as another.
+Storage plan_storage(tile::Kernel& kernel, const Simd& simd);
+
+}  // namespace autosp::codegen

@@ -1,0 +1,116 @@
+#include "runtime/device/cpu/cpu_platform.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+
+#include "codegen/cpu/compile.h"
+#include "dsl/support/check.h"
+#include "dsl/support/numbers.h"
+#include "runtime/device/cpu/collectives.h"
+#include "runtime/device/cpu/pages.h"
+
+namespace autosp::runtime {
+namespace {
+
+struct LoadedKernel {
+  codegen::HostKernel code;
+  tile::Grid grid;
+  size_t parameters;
+};
+
+/// What the ranks have in common. The arenas are here, so that a rank that fails leaves its own for peers to finish
+/// reading.
+struct Shared {
+  int threads;
+  int events;
+  SharedMemoryCollectives collectives;
+  std::vector<LoadedKernel> kernels;
+  int64_t scratch_bytes = 0;  // for each thread
+  std::deque<Pages> arenas;
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(Shared& shared, int rank)
+      : shared_(shared),
+        rank_(rank),
+        scratch_(shared.scratch_bytes * shared.threads),
+        events_(shared.events),
+        pool_(shared.threads) {}
+
+  Address arena() const override { return reinterpret_cast<Address>(shared_.arenas.at(rank_).data()); }
+
+  void upload(Address to, std::span<const std::byte> from) override {
+    std::copy(from.begin(), from.end(), reinterpret_cast<std::byte*>(to));
+  }
+
+  void download(std::span<std::byte> to, Address from) override {
+    std::copy_n(reinterpret_cast<const std::byte*>(from), to.size(), to.begin());
+  }
+
+  void launch(int index, std::span<const Address> arguments) override {
+    const LoadedKernel& kernel = shared_.kernels.at(index);
+    ensure(arguments.size() == kernel.parameters, "kernel {} takes {} arguments but was given {}", index,
+           kernel.parameters, arguments.size());
+    const tile::Grid& grid = kernel.grid;
+    pool_.run(grid[0] * grid[1] * grid[2], [&](int64_t program, int thread) {
+      kernel.code.run(arguments.data(), scratch_.data() + thread * shared_.scratch_bytes, program % grid[0],
+                      program / grid[0] % grid[1], program / grid[0] / grid[1]);
+    });
+  }
+
+  void exchange(const Exchange& exchange, Stream /*stream*/) override {
+    shared_.collectives.exchange(rank_, exchange, pool_);
+  }
+
+  void record(int event, Stream /*stream*/) override { events_.at(event) = std::chrono::steady_clock::now(); }
+  void wait(int /*event*/, Stream /*stream*/) override {}
+  void synchronize() override {}
+
+  double seconds_between(int start_event, int end_event) override {
+    return std::chrono::duration<double>(events_.at(end_event) - events_.at(start_event)).count();
+  }
+
+ private:
+  Shared& shared_;
+  int rank_;
+  Pages scratch_;
+  std::vector<std::chrono::steady_clock::time_point> events_;
+  ThreadPool pool_;
+};
+
+class CpuPlatform final : public Platform {
+ public:
+  CpuPlatform(const Workload& workload, const Target& target)
+      : shared_{target.threads, workload.events, {workload.ranks, workload.partitions}} {
+    const std::vector<codegen::HostKernel> code = codegen::compile_for_host(workload.kernels);
+    for (size_t i = 0; i < code.size(); ++i) {
+      shared_.kernels.push_back({code[i], workload.kernels[i].grid, workload.kernels[i].parameters.size()});
+      shared_.scratch_bytes =
+          std::max(shared_.scratch_bytes, round_up(code[i].scratch_bytes, codegen::kScratchAlignment));
+    }
+    for (int rank = 0; rank < workload.ranks; ++rank) shared_.arenas.emplace_back(workload.arena_bytes);
+  }
+
+  std::unique_ptr<Device> open(int rank) override {
+    auto device = std::make_unique<CpuDevice>(shared_, rank);
+    shared_.collectives.barrier();
+    return device;
+  }
+
+  void abort() override { shared_.collectives.abort(); }
+
+ private:
+  Shared shared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Platform> make_cpu_platform(const Workload& workload, const Target& target) {
+  ensure(!target.is_gpu() && target.threads > 0, "the CPU cannot run kernels for sm_{} on {} threads", target.arch,
+         target.threads);
+  return std::make_unique<CpuPlatform>(workload, target);
+}
+
+}  // namespace autosp::runtime

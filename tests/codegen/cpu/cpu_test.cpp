@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <memory>
+
+#include "codegen/cpu/compile.h"
+#include "codegen/cpu/lower.h"
+#include "dsl/kernels/matmul.h"
+#include "tests/support/catch.h"
+#include "tests/support/random_kernel.h"
+
+namespace autosp::testing {
+namespace {
+
+using namespace codegen;
+using namespace tile;
+
+/// Runs a routine of one program, in scratch memory that starts as NaN and must not be overrun.
+Buffers run_with(const Simd& simd, const kernels::Routine& routine, const Buffers& inputs) {
+  Buffers buffers = complete(routine, inputs);
+  std::vector<std::vector<std::byte>> memory;
+  memory.reserve(buffers.size());
+  for (const View& view : routine.buffers) memory.push_back(encode(view.dtype(), buffers[view.buffer()]));
+  std::vector<uint64_t> arguments;
+  arguments.reserve(buffers.size());
+  for (const Parameter& parameter : routine.kernels[0].parameters) {
+    arguments.push_back(reinterpret_cast<uint64_t>(memory[parameter.buffer].data()));
+  }
+
+  const HostKernel kernel = compile_for_host(routine.kernels, simd)[0];
+  constexpr std::byte kPoison{0xff};
+  std::vector<std::byte> scratch(kernel.scratch_bytes + 4096, kPoison);
+  void* start = scratch.data();
+  size_t space = scratch.size();
+  std::align(kScratchAlignment, kernel.scratch_bytes, start, space);
+  kernel.run(arguments.data(), static_cast<std::byte*>(start), 0, 0, 0);
+  CHECK(std::all_of(scratch.end() - space + kernel.scratch_bytes, scratch.end(), [](auto x) { return x == kPoison; }));
+
+  for (const View& view : routine.buffers) buffers[view.buffer()] = decode(view.dtype(), memory[view.buffer()]);
+  return buffers;
+}
+
+Kernel softmax_of_product(int64_t side, std::string name = "softmax") {
+  const View x(0, DType::f32, {side, side});
+  const View out(1, DType::f32, {side, side});
+  return trace(std::move(name), {}, [&] {
+    const Tile a = x.load({0, 0}, {side, side});
+    const Tile score = dot(a, transpose(a));
+    const Tile weight = exp2(score - row_max(score));
+    out.store({0, 0}, weight / row_sum(weight));
+  });
+}
+
+TEST_CASE("random kernels of any extents agree with the interpreter, at every vector width", "[cpu]") {
+  const uint32_t seed = GENERATE(Catch::Generators::range(0, 60));
+  const Simd simd = std::array{kAvx2, kNeon, kAvx2, kAvx512}[seed % 4];
+  const auto [routine, inputs] = random_kernel(seed, {1, 2, 7, 8, 13, 16, 24, 32, 35, 72});
+  CAPTURE(seed);
+  CHECK(distance(run_with(simd, routine, inputs), interpret(routine, inputs)) == 0);
+}
+
+TEST_CASE("code does not grow with the tile", "[cpu]") {
+  const auto lines = [](int64_t side) { return std::ranges::count(host_llvm_ir(softmax_of_product(side)), '\n'); };
+  CHECK(lines(1536) == lines(192));
+}
+
+TEST_CASE("a pointwise chain needs no scratch memory, and a softmax overwrites its scores", "[cpu]") {
+  const View x(0, DType::f32, {64, 64});
+  const Kernel chain = trace("chain", {}, [&] {
+    const Tile a = x.load({0, 0}, {64, 64});
+    x.store({0, 0}, a * sigmoid(a) + 1);
+  });
+  CHECK(compile_for_host(std::vector{chain})[0].scratch_bytes == 0);
+  // The operand and the scores, and less than a tile for the panel, the padding and the rows' totals.
+  CHECK(compile_for_host(std::vector{softmax_of_product(192)})[0].scratch_bytes < 3 * 192 * 192 * 4);
+}
+
+TEST_CASE("kernels that differ only in name share their code", "[cpu]") {
+  const auto code = compile_for_host(
+      std::vector{softmax_of_product(16, "first"), softmax_of_product(16, "second"), softmax_of_product(32, "first")});
+  CHECK(code[0].run == code[1].run);
+  CHECK(code[0].run != code[2].run);
+}
+
+TEST_CASE("a scatter adds its rows in order", "[cpu]") {
+  kernels::Routine routine;
+  const View terms = routine.buffer(DType::f32, {40, 9});
+  const View total = routine.buffer(DType::f32, {1, 9});
+  routine.launch("scatter", {}, [&] { total.atomic_add({full({40, 1}, 0), 0}, terms.load({0, 0}, {40, 9})); });
+  const Buffers inputs{random_numbers(terms, 1), Numbers(9)};
+  CHECK(distance(run_with(host_processor().simd, routine, inputs), interpret(routine, inputs)) == 0);
+}
+
+}  // namespace
+}  // namespace autosp::testing
