@@ -238,7 +238,8 @@ TEST_CASE("offsets past 2^31 elements do not wrap", "[kernels]") {
   });
   for (const TestDevice& device : test_devices()) {
     CAPTURE(device.name);
-    const auto platform = device.make_platform({.kernels = {kernel}, .arena_bytes = 3 * kStride * kSize}, device.target);
+    const auto platform =
+        device.make_platform({.kernels = {kernel}, .arena_bytes = 3 * kStride * kSize}, device.target);
     const auto rank = platform->open(0);
     for (const int row : {0, 1, 2}) {
       rank->upload(rank->arena() + row * kStride * kSize, encode(DType::bf16, Numbers(8, 10 * row)));

@@ -43,9 +43,7 @@ class Generator {
     made_.routine.buffer(DType::f32, {tile.extent().rows, tile.extent().cols}).store({0, 0}, tile);
   }
 
-  static Tile bounded(const Tile& x) {
-    return x.dtype() == DType::boolean ? x : minimum(maximum(x, -kBound), kBound);
-  }
+  static Tile bounded(const Tile& x) { return x.dtype() == DType::boolean ? x : minimum(maximum(x, -kBound), kBound); }
 
   View any_view() {
     const View view = made_.routine.buffers[below(made_.inputs.size())];
@@ -172,6 +170,8 @@ class Generator {
 
 }  // namespace
 
-RandomKernel random_kernel(uint32_t seed, const std::vector<int64_t>& sizes) { return Generator(seed, sizes).generate(); }
+RandomKernel random_kernel(uint32_t seed, const std::vector<int64_t>& sizes) {
+  return Generator(seed, sizes).generate();
+}
 
 }  // namespace autosp::testing

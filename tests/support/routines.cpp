@@ -98,7 +98,8 @@ Buffers run(const TestDevice& device, const kernels::Routine& routine, Buffers b
   }
   for (int i = 0; i < std::ssize(routine.kernels); ++i) {
     std::vector<runtime::Address> arguments;
-    for (const tile::Parameter& p : routine.kernels[i].parameters) arguments.push_back(rank->arena() + offsets[p.buffer]);
+    for (const tile::Parameter& p : routine.kernels[i].parameters)
+      arguments.push_back(rank->arena() + offsets[p.buffer]);
     rank->launch(i, arguments);
   }
   for (size_t i = 0; i < buffers.size(); ++i) {
