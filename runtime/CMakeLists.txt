@@ -11,3 +11,9 @@ add_library(autosp_cpu_device STATIC ${sources})
 target_link_libraries(autosp_cpu_device PUBLIC autosp_codegen_cpu Threads::Threads)
 # Its sums are the only arithmetic of a step that is not generated.
 set_property(SOURCE device/cpu/collectives.cpp PROPERTY COMPILE_OPTIONS -O3)
+
+if(AUTOSP_CUDA)
+  add_subdirectory(simulator)
+  add_executable(autosp-sim programs/autosp_sim.cpp)
+  target_link_libraries(autosp-sim PRIVATE autosp_sim autosp_formats autosp_cuda_headers)
+endif()

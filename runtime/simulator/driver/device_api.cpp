@@ -1,0 +1,170 @@
+// Entry points: initialization, devices and contexts. cuda.h's macros give each its exported name.
+
+#include <algorithm>
+
+#include "runtime/simulator/driver/communicator.h"
+#include "runtime/simulator/driver/system.h"
+
+using namespace autosp::sim;
+
+namespace {
+
+constexpr int kDriverVersion = 12000;
+
+int attribute_of(const Architecture& architecture, CUdevice_attribute attribute) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return architecture.sm / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return architecture.sm % 10;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return architecture.multiprocessors;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return architecture.threads;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return kDefaultSharedBytes;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return architecture.shared_kib * 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return (architecture.shared_kib + 1) * 1024;
+    case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return kLargestBlock[attribute - CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X];
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return kLargestGrid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
+    case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
+    case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return kLargestPitch;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return kLanes;
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS: return 1;
+    default: refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no device attribute {}", static_cast<int>(attribute));
+  }
+}
+
+Device& device_of(System& system, CUcontext context) {
+  system.check_initialized();
+  for (Device& device : system.devices) {
+    if (reinterpret_cast<CUcontext>(&device) == context) return device;
+  }
+  refuse(CUDA_ERROR_INVALID_CONTEXT, "there is no such context");
+}
+
+void destroy_context(System& system, Device& device, Lock& lock) {
+  system.streams.erase_all(device);
+  system.events.erase_all(device);
+  system.modules.erase_all(device);
+  system.functions.erase_all(device);
+  system.communicators.erase_all(device);
+  system.memory.free_all(device.ordinal);
+  std::erase_if(system.pinned, [&](const auto& entry) {
+    if (entry.second == &device) system.memory.free(entry.first);
+    return entry.second == &device;
+  });
+  system.stop(device, lock);
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned flags) {
+  return driver_call([&](System& system) {
+    if (flags != 0) refuse(CUDA_ERROR_INVALID_VALUE, "cuInit takes no flags");
+    if (std::ranges::any_of(system.devices, &Device::retained)) return;
+    system.initialized = false;
+    system.settings = read_settings();
+    if (system.settings.devices == 0) refuse(CUDA_ERROR_NO_DEVICE, "there is no device: AUTOSP_SIM_DEVICES is 0");
+    system.initialized = true;
+  });
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  return driver_call([&](System&) { required(version) = kDriverVersion; });
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return driver_call([&](System& system) {
+    system.check_initialized();
+    required(count) = system.settings.devices;
+  });
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return driver_call([&](System& system) {
+    system.device(ordinal);
+    required(device) = ordinal;
+  });
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  return driver_call([&](System& system) {
+    system.device(device);
+    if (size < 1) refuse(CUDA_ERROR_INVALID_VALUE, "there is no room for the name");
+    *fmt::format_to_n(&required(name), size - 1, "Simulated {} GPU", system.settings.architecture.name).out = '\0';
+  });
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  return driver_call([&](System& system) {
+    system.device(device);
+    required(value) = attribute_of(system.settings.architecture, attribute);
+  });
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  return driver_call([&](System& system) {
+    system.device(device);
+    required(bytes) = system.settings.memory;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice ordinal) {
+  return driver_call([&](System& system, Lock& lock) {
+    Device& device = system.device(ordinal);
+    required(context) = reinterpret_cast<CUcontext>(&device);
+    // Another thread may be half-way through the last release.
+    system.changed.wait(lock, [&] { return device.retained > 0 || device.streams.empty(); });
+    if (device.retained++ == 0) system.start(device);
+  });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
+  return driver_call([&](System& system, Lock& lock) {
+    Device& device = system.device(ordinal);
+    if (device.retained == 0) refuse(CUDA_ERROR_INVALID_CONTEXT, "the context of device {} is not retained", ordinal);
+    if (--device.retained == 0) destroy_context(system, device, lock);
+    system.changed.notify_all();
+  });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return driver_call([&](System& system) {
+    Device* device = context ? &device_of(system, context) : nullptr;
+    if (!System::contexts().empty()) System::contexts().pop_back();
+    if (device) System::contexts().push_back(device);
+  });
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return driver_call([&](System& system) { System::contexts().push_back(&device_of(system, context)); });
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return driver_call([&](System&) {
+    if (System::contexts().empty()) refuse(CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
+    if (context) *context = reinterpret_cast<CUcontext>(System::contexts().back());
+    System::contexts().pop_back();
+  });
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return driver_call([&](System& system) {
+    system.check_initialized();
+    required(context) = System::contexts().empty() ? nullptr : reinterpret_cast<CUcontext>(System::contexts().back());
+  });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return driver_call([&](System& system) { required(device) = system.current().ordinal; });
+}
+
+CUresult cuCtxSynchronize() {
+  return driver_call([](System& system, Lock& lock) { system.wait_for_all(system.current(), lock); });
+}

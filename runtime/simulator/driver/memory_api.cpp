@@ -1,0 +1,208 @@
+// Entry points: allocations, copies and fills, each as asynchronous as the driver's "API synchronization behavior"
+// allows. In particular cuMemcpyHtoD from pageable memory returns before the data has arrived.
+
+#include <cstring>
+
+#include "runtime/simulator/driver/system.h"
+
+using namespace autosp::sim;
+
+namespace {
+
+/// One end of a copy.
+struct Rows {
+  uint64_t address;
+  bool on_host;
+  uint64_t pitch = 0;
+};
+
+Rows on_device(CUdeviceptr address) { return {address, false}; }
+Rows on_host(const void* pointer) { return {reinterpret_cast<uint64_t>(pointer), true}; }
+
+/// For the calls that tell by the address.
+Rows anywhere(CUdeviceptr address) { return {address, !is_device_address(address)}; }
+
+Buffer buffer_of(System& system, const Rows& rows, uint64_t width, uint64_t height) {
+  if (rows.on_host && (rows.address == 0 || is_device_address(rows.address))) {
+    refuse(CUDA_ERROR_INVALID_VALUE, "{:#x} is not a host pointer", rows.address);
+  }
+  if (rows.on_host && !system.memory.find(rows.address)) return {nullptr, rows.address};
+  return system.buffer(rows.address, (height - 1) * rows.pitch + width, system.current());
+}
+
+/// No stream means the synchronous form of the call.
+CUresult copy(Rows to, Rows from, uint64_t width, uint64_t height, std::optional<CUstream> handle) {
+  return driver_call([&](System& system, Lock& lock) {
+    Device& device = system.current();
+    const std::shared_ptr<Stream> stream = system.stream(handle.value_or(nullptr), device);
+    if (width == 0 || height == 0) return;
+    const Buffer target = buffer_of(system, to, width, height);
+    Buffer source = buffer_of(system, from, width, height);
+    const bool overlaps = to.address - from.address < width || from.address - to.address < width;
+    if (overlaps && to.address != from.address) refuse(CUDA_ERROR_INVALID_VALUE, "the two ranges of the copy overlap");
+
+    const bool staged = !source.allocation;
+    const auto staging = std::make_shared<std::vector<std::byte>>();
+    if (staged) {
+      if (!handle) system.wait(device, {system.enqueue(stream, {})}, lock);
+      staging->resize(width * height);
+      for (uint64_t row = 0; row < height; ++row) {
+        std::memcpy(&(*staging)[row * width], source.bytes(row * from.pitch, width), width);
+      }
+      source.address = reinterpret_cast<uint64_t>(staging->data());
+      from.pitch = width;
+    }
+    const auto work = [staging, target, source, to, from, width, height] {
+      for (uint64_t row = 0; row < height; ++row) {
+        std::memmove(target.bytes(row * to.pitch, width), source.bytes(row * from.pitch, width), width);
+      }
+    };
+    const Marker done = system.enqueue(stream, {.work = work});
+    if (!target.allocation || (!handle && (to.on_host || (from.on_host && !staged)))) system.wait(device, {done}, lock);
+  });
+}
+
+CUresult copy_2d(const CUDA_MEMCPY2D* request, std::optional<CUstream> handle) {
+  Rows to{}, from{};
+  const CUresult checked = driver_call([&](System&) {
+    const CUDA_MEMCPY2D& r = required(request);
+    const auto rows = [&](CUmemorytype type, const void* host, CUdeviceptr device, size_t x, size_t y, size_t pitch) {
+      if (type != CU_MEMORYTYPE_HOST && type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_UNIFIED) {
+        refuse(CUDA_ERROR_INVALID_VALUE, "a memory type must be host, device or unified");
+      }
+      if (pitch < x + r.WidthInBytes || pitch > kLargestPitch) {
+        refuse(CUDA_ERROR_INVALID_VALUE, "a pitch of {} is not between the end of a row, {}, and {}", pitch,
+               x + r.WidthInBytes, kLargestPitch);
+      }
+      const Rows start = type == CU_MEMORYTYPE_HOST     ? on_host(host)
+                         : type == CU_MEMORYTYPE_DEVICE ? on_device(device)
+                                                        : anywhere(device);
+      return Rows{start.address + y * pitch + x, start.on_host, pitch};
+    };
+    to = rows(r.dstMemoryType, r.dstHost, r.dstDevice, r.dstXInBytes, r.dstY, r.dstPitch);
+    from = rows(r.srcMemoryType, r.srcHost, r.srcDevice, r.srcXInBytes, r.srcY, r.srcPitch);
+  });
+  return checked == CUDA_SUCCESS ? copy(to, from, request->WidthInBytes, request->Height, handle) : checked;
+}
+
+template <class Element>
+CUresult fill(CUdeviceptr address, Element value, size_t count, CUstream handle) {
+  return driver_call([&](System& system) {
+    Device& device = system.current();
+    if (address % sizeof value != 0)
+      refuse(CUDA_ERROR_INVALID_VALUE, "{:#x} is not a multiple of {}", address, sizeof value);
+    if (count > SIZE_MAX / sizeof value) refuse(CUDA_ERROR_INVALID_VALUE, "{} elements are too many", count);
+    const Buffer target = system.buffer(address, count * sizeof value, device);
+    const auto work = [=] {
+      std::fill_n(reinterpret_cast<Element*>(target.bytes(0, count * sizeof value)), count, value);
+    };
+    system.enqueue(system.stream(handle, device), {.work = work});
+  });
+}
+
+uint64_t free_bytes(System& system, const Device& device) {
+  return system.settings.memory - std::min(system.settings.memory, system.memory.bytes_used(device.ordinal));
+}
+
+Device& allocating_device(System& system, size_t size) {
+  Device& device = system.current();
+  if (size == 0) refuse(CUDA_ERROR_INVALID_VALUE, "an allocation cannot be empty");
+  system.check_no_peer_waits(device, "allocating");
+  return device;
+}
+
+CUresult release(uint64_t address, bool pinned) {
+  return driver_call([&](System& system, Lock& lock) {
+    Device& device = system.current();
+    if (address == 0) return;
+    const std::shared_ptr<Allocation> allocation = system.memory.find(address);
+    if (!allocation || allocation->address() != address || (allocation->owner() == kHost) != pinned) {
+      refuse(CUDA_ERROR_INVALID_VALUE, "{:#x} is not the start of a live {} allocation", address,
+             pinned ? "pinned" : "device");
+    }
+    system.wait_for_all(pinned ? device : system.devices[allocation->owner()], lock);
+    system.memory.free(address);
+    system.pinned.erase(address);
+  });
+}
+
+}  // namespace
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return driver_call([&](System& system) {
+    const uint64_t left = free_bytes(system, system.current());
+    if (free) *free = left;
+    if (total) *total = system.settings.memory;
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  return driver_call([&](System& system) {
+    CUdeviceptr& result = required(address);
+    const Device& device = allocating_device(system, size);
+    if (size > free_bytes(system, device)) {
+      refuse(CUDA_ERROR_OUT_OF_MEMORY, "out of memory: {} bytes were asked of device {}, which has {} of {} free", size,
+             device.ordinal, free_bytes(system, device), system.settings.memory);
+    }
+    result = system.memory.allocate(device.ordinal, size)->address();
+  });
+}
+
+CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
+  return driver_call([&](System& system) {
+    void*& result = required(pointer);
+    if (flags > (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)) {
+      refuse(CUDA_ERROR_INVALID_VALUE, "unknown flags {:#x}", flags);
+    }
+    Device& device = allocating_device(system, size);
+    const uint64_t address = system.memory.allocate(kHost, size)->address();
+    system.pinned[address] = &device;
+    result = reinterpret_cast<void*>(address);
+  });
+}
+
+CUresult cuMemAllocHost(void** pointer, size_t size) { return cuMemHostAlloc(pointer, size, 0); }
+CUresult cuMemFree(CUdeviceptr address) { return release(address, false); }
+CUresult cuMemFreeHost(void* pointer) { return release(reinterpret_cast<uint64_t>(pointer), true); }
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return copy(anywhere(to), anywhere(from), size, 1, std::nullopt);
+}
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
+  return copy(on_device(to), on_host(from), size, 1, std::nullopt);
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
+  return copy(on_host(to), on_device(from), size, 1, std::nullopt);
+}
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return copy(on_device(to), on_device(from), size, 1, std::nullopt);
+}
+CUresult cuMemcpy2D(const CUDA_MEMCPY2D* request) { return copy_2d(request, std::nullopt); }
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy(anywhere(to), anywhere(from), size, 1, stream);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+  return copy(on_device(to), on_host(from), size, 1, stream);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy(on_host(to), on_device(from), size, 1, stream);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy(on_device(to), on_device(from), size, 1, stream);
+}
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* request, CUstream stream) { return copy_2d(request, stream); }
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) { return fill(to, value, count, nullptr); }
+CUresult cuMemsetD16(CUdeviceptr to, unsigned short value, size_t count) { return fill(to, value, count, nullptr); }
+CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) { return fill(to, value, count, nullptr); }
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+  return fill(to, value, count, stream);
+}
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream) {
+  return fill(to, value, count, stream);
+}
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  return fill(to, value, count, stream);
+}

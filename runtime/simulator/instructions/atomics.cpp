@@ -1,0 +1,114 @@
+// atom and red. A device runs one warp at a time, so a read followed by a write is atomic.
+
+#include <cmath>
+
+#include "runtime/simulator/instructions/addressing.h"
+#include "runtime/simulator/machine/floats.h"
+
+namespace autosp::sim {
+namespace {
+
+using enum Type;
+
+/// The new value, from the old one and the operands.
+using Update = uint64_t (*)(uint64_t old, uint64_t b, uint64_t c, Type type, Space space);
+
+template <double (*kCombine)(double, double)>
+uint64_t update_floats(uint64_t old, uint64_t b, uint64_t, Type type, Space space) {
+  const Type scalar = scalar_of(type);
+  const auto flush = [&](double x) { return type == f32 && space == Space::global ? flush_subnormal(x, f32) : x; };
+  uint64_t packed = 0;
+  for (int shift = 0; shift < bits_of(type); shift += bits_of(scalar)) {
+    const double result = kCombine(flush(decode_float(old >> shift, scalar)), flush(decode_float(b >> shift, scalar)));
+    packed |= encode_float(flush(result), scalar) << shift;
+  }
+  return packed;
+}
+
+double sum(double a, double b) { return a + b; }
+double smaller(double a, double b) { return std::fmin(a, b); }
+double larger(double a, double b) { return std::fmax(a, b); }
+
+bool less(uint64_t a, uint64_t b, Type type) {
+  return is_signed(type) ? static_cast<int64_t>(extend(a, type)) < static_cast<int64_t>(extend(b, type)) : a < b;
+}
+
+Update float_update(Decoder& d, std::string_view operation, Type type, size_t count) {
+  if (is_half(type)) d.expect({"noftz"});
+  if (is_bfloat(type)) d.require(90, 78);
+  if (operation == "add") return update_floats<sum>;
+  if (!is_half(type) || count == 1) d.refuse("this operation does not take this type");
+  return operation == "min" ? update_floats<smaller> : update_floats<larger>;
+}
+
+Update integer_update(std::string_view operation) {
+  using U = uint64_t;
+  if (operation == "and") return [](U old, U b, U, Type, Space) { return old & b; };
+  if (operation == "or") return [](U old, U b, U, Type, Space) { return old | b; };
+  if (operation == "xor") return [](U old, U b, U, Type, Space) { return old ^ b; };
+  if (operation == "exch") return [](U, U b, U, Type, Space) { return b; };
+  if (operation == "cas") return [](U old, U b, U c, Type, Space) { return old == b ? c : old; };
+  if (operation == "add") return [](U old, U b, U, Type, Space) { return old + b; };
+  if (operation == "inc") return [](U old, U b, U, Type, Space) { return old >= b ? 0 : old + 1; };
+  if (operation == "dec") return [](U old, U b, U, Type, Space) { return old == 0 || old > b ? b : old - 1; };
+  if (operation == "min") return [](U old, U b, U, Type type, Space) { return less(b, old, type) ? b : old; };
+  return [](U old, U b, U, Type type, Space) { return less(old, b, type) ? b : old; };
+}
+
+Type operand_type(Decoder& d, std::string_view operation) {
+  if (operation == "add") return d.type({u32, s32, u64, f16, f16x2, bf16, bf16x2, f32, f64});
+  if (operation == "min" || operation == "max") return d.type({u32, s32, u64, s64, f16, f16x2, bf16, bf16x2});
+  if (operation == "inc" || operation == "dec") return d.type({u32});
+  return operation == "cas" ? d.type({b16, b32, b64}) : d.type({b32, b64});
+}
+
+Action atomic(Decoder& d) {
+  const bool returns = d.opcode() == "atom";
+  const std::string_view order =
+      returns ? d.take_any({"relaxed", "acquire", "release", "acq_rel"}) : d.take_any({"relaxed", "release"});
+  const bool fences = !order.empty() && order != "relaxed";
+  take_scope(d);
+  const Space space = d.space({Space::generic, Space::global, Space::shared});
+  const std::string_view operation = d.choose({"and", "or", "xor", "add", "inc", "dec", "min", "max", "cas", "exch"});
+  if (!returns && (operation == "cas" || operation == "exch")) d.refuse("only atom has this operation");
+  const Type type = operand_type(d, operation);
+  const size_t count = d.take("v2") ? 2 : d.take("v4") ? 4 : d.take("v8") ? 8 : 1;
+  const uint32_t step = bytes_of(type), size = count * step;
+  if (count > 1) {
+    d.require(90, 81);
+    if (!is_float(type) || type == f64 || size > 16 || space == Space::shared) d.refuse("it has no such vector form");
+  }
+  const Update update = is_float(type) ? float_update(d, operation, type, count) : integer_update(operation);
+
+  size_t next = 0;
+  const std::vector<Register> targets = returns ? d.targets(next++, count, type) : std::vector<Register>();
+  const Address address = d.address(next++, space, size);
+  const std::vector<Register> values = d.sources(next++, count, type);
+  const Register replacement = operation == "cas" ? d.source(next++, type) : values[0];
+  take_cache_hint(d, next);
+
+  return action([=](Warp& warp, Mask lanes) {
+    if (fences) warp.block().fence(warp);
+    for_lanes(lanes, [&](int lane) {
+      const Place place = resolve(locate(warp, address, lane, size));
+      if (place.space == Space::local) fault(FaultKind::out_of_bounds, lane, "local memory has no atomics");
+      std::byte data[16];
+      std::memcpy(data, warp.block().read(warp, lane, place, size, true), size);
+      for (size_t i = 0; i < count; ++i) {
+        uint64_t old = 0;
+        std::memcpy(&old, data + i * step, step);
+        const uint64_t b = extend(warp.get(values[i], lane), untyped(bits_of(type)));
+        const uint64_t updated = update(old, b, warp.get(replacement, lane), type, place.space);
+        std::memcpy(data + i * step, &updated, step);
+        if (returns) warp.set(targets[i], lane, old);
+      }
+      warp.block().write(warp, lane, place, data, size, true);
+    });
+  });
+}
+
+}  // namespace
+
+Definitions atomic_instructions() { return {{"atom", atomic}, {"red", atomic}}; }
+
+}  // namespace autosp::sim

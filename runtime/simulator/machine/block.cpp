@@ -1,0 +1,111 @@
+#include "runtime/simulator/machine/block.h"
+
+namespace autosp::sim {
+namespace {
+
+// Rounds in which every warp only waited or polled. Some slack lets a poll with a bounded count give up by itself.
+constexpr int kMostIdleRounds = 10000;
+
+void check_range(Place place, uint32_t size, uint64_t limit, const char* space, int lane) {
+  if (place.address < limit && size <= limit - place.address) return;
+  fault(FaultKind::out_of_bounds, lane, "{} bytes at {} address {:#x}, of {} bytes", size, space, place.address, limit);
+}
+
+std::string coordinates(const Dim3& position) {
+  return fmt::format("({}, {}, {})", position[0], position[1], position[2]);
+}
+
+}  // namespace
+
+std::string Listing::describe() const {
+  return fmt::format("PTX line {} `{}`{}", line, text, origin.empty() ? "" : " (" + origin + ")");
+}
+
+void run(const Launch& launch, const GlobalMemory& memory) {
+  Block block(launch, memory);
+  const uint64_t count = volume(launch.grid);
+  for (uint64_t i = 0; i < count; ++i) block.run(unflatten(launch.reversed ? count - 1 - i : i, launch.grid));
+}
+
+Block::Block(const Launch& launch, const GlobalMemory& memory)
+    : launch_(launch), memory_(memory), shared_(kernel(), kernel().static_shared_bytes + launch.dynamic_shared_bytes) {
+  const int count = static_cast<int>((volume(launch.block) + kLanes - 1) / kLanes);
+  warps_.reserve(count);
+  for (int i = 0; i < count; ++i) warps_.emplace_back(*this, launch.reversed ? count - 1 - i : i);
+}
+
+void Block::run(const Dim3& position) {
+  position_ = position;
+  shared_.reset();
+  barriers_.reset(static_cast<int>(warps_.size()));
+  fenced_ = {};
+  for (Warp& warp : warps_) warp.reset();
+
+  for (idle_rounds_ = 0;; ++idle_rounds_) {
+    const auto unfinished = std::ranges::find_if(warps_, &Warp::alive);
+    if (unfinished == warps_.end()) return;
+    if (idle_rounds_ > kMostIdleRounds) {
+      const auto polling = std::ranges::find_if(warps_, [](const Warp& warp) { return warp.alive() && !warp.waiting; });
+      const Warp& warp = polling == warps_.end() ? *unfinished : *polling;
+      report(warp, {warp.waiting ? FaultKind::divergent_barrier : FaultKind::deadlock, first_lane(warp.alive()),
+                    "it waits here for ever: every other warp is waiting too, or has ended"});
+    }
+    for (Warp& warp : warps_) {
+      try {
+        if (warp.alive() != 0 && !warp.waiting) warp.run();
+      } catch (const Fault& fault) {
+        report(warp, fault);
+      }
+    }
+  }
+}
+
+void Block::report(const Warp& warp, const Fault& fault) const {
+  throw Fault(fault.kind, fault.lane,
+              fmt::format("{} in kernel {} at {}, block {}, thread {}: {}", name_of(fault.kind), kernel().name,
+                          kernel().listings[warp.instruction()].describe(), coordinates(position_),
+                          coordinates(unflatten(warp.index() * kLanes + fault.lane, launch_.block)), fault.what()));
+}
+
+void Block::find_allocation(uint64_t address, uint64_t size, int lane) {
+  for (const auto& allocation : allocations_) {
+    recent_ = allocation.get();
+    if (recent_->holds(address, size)) return;
+  }
+  std::shared_ptr<Allocation> found = memory_.find(address);
+  if (!found || !found->holds(address, size) || (found->owner() != launch_.device && found->owner() != kHost)) {
+    fault(FaultKind::out_of_bounds, lane, "{}", memory_.describe(address, size, launch_.device));
+  }
+  recent_ = allocations_.emplace_back(std::move(found)).get();
+}
+
+const std::byte* Block::read_near(Warp& warp, int lane, Place place, uint32_t size, bool strong) {
+  if (place.space == Space::shared) {
+    Access access = warp.access(lane);
+    access.stamp.strong = strong;
+    return shared_.read(access, place.address, size);
+  }
+  if (place.space == Space::local) {
+    check_range(place, size, kernel().local_bytes, "local", lane);
+    return warp.local_memory(lane) + place.address;
+  }
+  if (place.space == Space::param) {
+    check_range(place, size, launch_.parameters.size(), "parameter", lane);
+    return &launch_.parameters[place.address];
+  }
+  check_range(place, size, kernel().constant_bytes, "constant", lane);
+  return global(kernel().constant_base + place.address, size, lane);
+}
+
+void Block::write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, bool strong) {
+  if (place.space == Space::shared) {
+    Access access = warp.access(lane);
+    access.stamp.strong = strong;
+    return shared_.write(access, place.address, data, size);
+  }
+  if (place.space != Space::local) fault(FaultKind::out_of_bounds, lane, "a kernel's parameters are read-only");
+  check_range(place, size, kernel().local_bytes, "local", lane);
+  std::memcpy(warp.local_memory(lane) + place.address, data, size);
+}
+
+}  // namespace autosp::sim

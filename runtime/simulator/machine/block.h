@@ -1,0 +1,112 @@
+// Runs a launch, one block at a time, and gives the block's warps their memory.
+#pragma once
+
+#include <cstring>
+
+#include "runtime/simulator/machine/barriers.h"
+#include "runtime/simulator/machine/fault.h"
+#include "runtime/simulator/machine/global_memory.h"
+#include "runtime/simulator/machine/warp.h"
+#include "runtime/simulator/ptx/types.h"
+
+namespace autosp::sim {
+
+struct Launch {
+  std::shared_ptr<const Kernel> kernel;
+  Dim3 grid;
+  Dim3 block;
+  uint32_t dynamic_shared_bytes;
+  std::vector<std::byte> parameters;
+  int device;
+  bool reversed;  ///< Blocks, and the warps of each, take their turns last to first.
+};
+
+/// Throws a Fault that says which kernel, instruction and thread did what.
+void run(const Launch& launch, const GlobalMemory& memory);
+
+constexpr Dim3 unflatten(uint64_t index, const Dim3& size) {
+  return {static_cast<uint32_t>(index % size[0]), static_cast<uint32_t>(index / size[0] % size[1]),
+          static_cast<uint32_t>(index / size[0] / size[1])};
+}
+
+/// Where a space begins among generic addresses; each of these windows is 4 GiB.
+constexpr uint64_t window_of(Space space) { return uint64_t{0x0c} << 56 | static_cast<uint64_t>(space) << 32; }
+
+struct Place {
+  Space space;
+  uint64_t address;
+};
+
+/// Turns a generic address into one of a particular space.
+constexpr Place resolve(Place place) {
+  if (place.space != Space::generic) return place;
+  for (const Space space : {Space::shared, Space::local, Space::param}) {
+    if (place.address >> 32 == window_of(space) >> 32) return {space, place.address - window_of(space)};
+  }
+  return {Space::global, place.address};
+}
+
+inline void check_alignment(uint64_t address, uint32_t alignment, int lane) {
+  if ((address & (alignment - 1)) == 0) return;
+  fault(FaultKind::misaligned, lane, "address {:#x} is not a multiple of {}", address, alignment);
+}
+
+class Block {
+ public:
+  Block(const Launch& launch, const GlobalMemory& memory);
+
+  void run(const Dim3& position);
+
+  const Launch& launch() const { return launch_; }
+  const Kernel& kernel() const { return *launch_.kernel; }
+  const Dim3& position() const { return position_; }
+  SharedMemory& shared() { return shared_; }
+  Barriers& barriers() { return barriers_; }
+
+  /// Something happened that a polling warp may be waiting for.
+  void note_progress() { idle_rounds_ = 0; }
+
+  std::byte* global(uint64_t address, uint64_t size, int lane) {
+    if (!recent_ || !recent_->holds(address, size)) find_allocation(address, size, lane);
+    return recent_->bytes(address, size);
+  }
+
+  /// One lane's access, in any space. A `strong` one is atomic or volatile.
+  const std::byte* read(Warp& warp, int lane, Place place, uint32_t size, bool strong = false) {
+    place = resolve(place);
+    return place.space == Space::global ? global(place.address, size, lane)
+                                        : read_near(warp, lane, place, size, strong);
+  }
+
+  void write(Warp& warp, int lane, Place place, const void* data, uint32_t size, bool strong = false) {
+    place = resolve(place);
+    if (place.space != Space::global) return write_near(warp, lane, place, data, size, strong);
+    std::memcpy(global(place.address, size, lane), data, size);
+  }
+
+  /// A fence, or an access that releases or acquires: orders the warp with all that did the same.
+  void fence(Warp& warp) {
+    warp.release(fenced_);
+    warp.acquire(fenced_);
+  }
+
+ private:
+  void find_allocation(uint64_t address, uint64_t size, int lane);
+  const std::byte* read_near(Warp& warp, int lane, Place place, uint32_t size, bool strong);
+  void write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, bool strong);
+  [[noreturn]] void report(const Warp& warp, const Fault& fault) const;
+
+  const Launch& launch_;
+  const GlobalMemory& memory_;
+  std::vector<std::shared_ptr<Allocation>> allocations_;  ///< Those used so far.
+  Allocation* recent_ = nullptr;
+
+  Dim3 position_{};
+  SharedMemory shared_;
+  Barriers barriers_;
+  Clock fenced_;
+  std::vector<Warp> warps_;
+  int idle_rounds_ = 0;
+};
+
+}  // namespace autosp::sim

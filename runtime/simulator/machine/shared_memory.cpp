@@ -1,0 +1,122 @@
+#include "runtime/simulator/machine/shared_memory.h"
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/simulator/machine/fault.h"
+#include "runtime/simulator/machine/global_memory.h"
+
+namespace autosp::sim {
+namespace {
+
+bool ordered(const Stamp& earlier, const Access& access) {
+  const Stamp& now = access.stamp;
+  return earlier.time < access.known.times[earlier.agent()] || earlier.time == 0 ||
+         (earlier.thread == now.thread && !now.whole_warp) || (earlier.whole_warp && earlier.agent() == now.agent()) ||
+         (earlier.strong && now.strong);
+}
+
+}  // namespace
+
+SharedMemory::SharedMemory(const Kernel& kernel, uint32_t size)
+    : kernel_(kernel), shift_(std::countr_zero(kernel.shared_granule)), bytes_(size), granules_((size >> shift_) + 1) {}
+
+void SharedMemory::reset() {
+  std::ranges::fill(bytes_, std::byte{kPoison});
+  std::ranges::fill(granules_, Granule{});
+}
+
+void SharedMemory::check_bounds(uint64_t address, uint64_t size, int lane) const {
+  if (address - kBase < bytes_.size() && size <= bytes_.size() - (address - kBase)) return;
+  fault(FaultKind::out_of_bounds, lane, "{} bytes at shared address {:#x}, at offset {} of the block's {} bytes", size,
+        address, static_cast<int64_t>(address - kBase), bytes_.size());
+}
+
+template <class Visit>
+void SharedMemory::for_granules(uint64_t address, uint32_t size, Visit visit) {
+  for (uint64_t offset = address - kBase; offset < address - kBase + size; offset += uint64_t{1} << shift_) {
+    visit(granules_[offset >> shift_], offset);
+  }
+}
+
+// A later write is by one thread, so it is enough to keep two readers that are as far apart as possible.
+void SharedMemory::note_read(Granule& granule, const Access& access) {
+  auto& [latest, other] = granule.reads;
+  if (latest.agent() != access.stamp.agent() || (!ordered(latest, access) && ordered(other, access))) other = latest;
+  latest = access.stamp;
+}
+
+const std::byte* SharedMemory::read(const Access& access, uint64_t address, uint32_t size) {
+  check_bounds(address, size, access.stamp.thread % kLanes);
+  for_granules(address, size, [&](Granule& granule, uint64_t offset) {
+    if (granule.pending_write) too_early(access, "reads", kBase + offset, granule.write, true);
+    if (!ordered(granule.write, access)) race(access, "reads", kBase + offset, granule.write, "wrote");
+    note_read(granule, access);
+  });
+  return &bytes_[address - kBase];
+}
+
+void SharedMemory::write(const Access& access, uint64_t address, const void* data, uint32_t size) {
+  check_bounds(address, size, access.stamp.thread % kLanes);
+  for_granules(address, size, [&](Granule& granule, uint64_t offset) {
+    if (granule.pending_write || !ordered(granule.write, access)) {
+      // Compilers let many threads store one value to one address.
+      const std::byte* value = static_cast<const std::byte*>(data) + (kBase + offset - address);
+      if (std::memcmp(&bytes_[offset], value, size_t{1} << shift_) != 0) {
+        if (granule.pending_write) too_early(access, "writes", kBase + offset, granule.write, false);
+        race(access, "writes", kBase + offset, granule.write, "wrote");
+      }
+    }
+    if (granule.pending_reads > 0) too_early(access, "writes", kBase + offset, granule.reads[0], false);
+    for (const Stamp& read : granule.reads) {
+      if (!ordered(read, access)) race(access, "writes", kBase + offset, read, "read");
+    }
+    granule.write = access.stamp;
+    granule.pending_write = false;
+  });
+  std::memcpy(&bytes_[address - kBase], data, size);
+}
+
+void SharedMemory::start_write(const Access& access, uint64_t address, const void* data, uint32_t size) {
+  write(access, address, data, size);
+  for_granules(address, size, [](Granule& granule, uint64_t) { granule.pending_write = true; });
+}
+
+void SharedMemory::finish_write(const Stamp& stamp, int starter, uint32_t address, uint32_t size) {
+  for_granules(address, size, [&](Granule& granule, uint64_t) {
+    if (!granule.pending_write || granule.write.thread != starter) return;
+    granule.pending_write = false;
+    granule.write.time = stamp.time;
+    granule.write.thread = stamp.thread;
+  });
+}
+
+const std::byte* SharedMemory::start_read(const Access& access, uint64_t address, uint32_t size) {
+  const std::byte* data = read(access, address, size);
+  for_granules(address, size, [](Granule& granule, uint64_t) { ++granule.pending_reads; });
+  return data;
+}
+
+void SharedMemory::finish_read(const Access& access, uint32_t address, uint32_t size) {
+  for_granules(address, size, [&](Granule& granule, uint64_t) {
+    --granule.pending_reads;
+    note_read(granule, access);
+  });
+}
+
+void SharedMemory::race(const Access& access, const char* verb, uint64_t address, const Stamp& other,
+                        const char* other_verb) const {
+  fault(FaultKind::shared_race, access.stamp.thread % kLanes,
+        "it {} shared address {:#x}, which {} {} with no barrier between, at {}", verb, address,
+        other.agent() < kLanes ? fmt::format("thread {}", other.thread) : "an asynchronous copy", other_verb,
+        kernel_.listings[other.instruction].describe());
+}
+
+void SharedMemory::too_early(const Access& access, const char* verb, uint64_t address, const Stamp& other,
+                             bool is_read) const {
+  fault(is_read ? FaultKind::async_read : FaultKind::shared_race, access.stamp.thread % kLanes,
+        "it {} shared address {:#x} before the wait for the asynchronous operation that thread {} started at {}", verb,
+        address, other.thread, kernel_.listings[other.instruction].describe());
+}
+
+}  // namespace autosp::sim

@@ -1,0 +1,91 @@
+// A block's shared memory, which refuses two accesses that conflict and that no barrier orders.
+//
+// The check does not depend on the schedule. Each warp has a vector clock that barriers merge, and each granule
+// remembers its last write and two reads. An asynchronous copy moves its data at once but leaves the granules pending
+// until it is waited for, so to any correct or incorrect program it completes as late as it may.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "runtime/simulator/machine/kernel.h"
+
+namespace autosp::sim {
+
+/// Warps are agents 0 to 31. The others stand for the copies that complete on an mbarrier.
+inline constexpr int kAgents = 64;
+
+/// For each agent, the time before which its accesses are known to have happened.
+struct Clock {
+  std::array<uint32_t, kAgents> times{};
+
+  void join(const Clock& other) {
+    for (int i = 0; i < kAgents; ++i) times[i] = std::max(times[i], other.times[i]);
+  }
+};
+
+/// Who made an access, and when.
+struct Stamp {
+  uint32_t time = 0;  ///< 0: there was none.
+  uint32_t instruction = 0;
+  uint16_t thread = 0;      ///< agent * 32 + lane
+  bool strong = false;      ///< Atomic or volatile: it does not race with its like.
+  bool whole_warp = false;  ///< A read that is over for all lanes once it is over for one.
+
+  int agent() const { return thread / kLanes; }
+};
+
+struct Access {
+  Stamp stamp;
+  const Clock& known;
+};
+
+class SharedMemory {
+ public:
+  /// The first valid address; as on sm_90, the first KiB is the system's.
+  static constexpr uint32_t kBase = 1024;
+
+  SharedMemory(const Kernel& kernel, uint32_t size);
+
+  /// Poisons it for a new block.
+  void reset();
+
+  void check_bounds(uint64_t address, uint64_t size, int lane) const;
+
+  const std::byte* read(const Access& access, uint64_t address, uint32_t size);
+  void write(const Access& access, uint64_t address, const void* data, uint32_t size);
+
+  /// Until `finish_write`, any use of the range is a fault.
+  void start_write(const Access& access, uint64_t address, const void* data, uint32_t size);
+  /// Restamps what thread `starter` left pending.
+  void finish_write(const Stamp& stamp, int starter, uint32_t address, uint32_t size);
+
+  /// Until `finish_read`, a write to the range is a fault.
+  const std::byte* start_read(const Access& access, uint64_t address, uint32_t size);
+  void finish_read(const Access& access, uint32_t address, uint32_t size);
+
+ private:
+  struct Granule {
+    Stamp write;
+    std::array<Stamp, 2> reads;
+    uint16_t pending_reads = 0;
+    bool pending_write = false;
+  };
+
+  template <class Visit>
+  void for_granules(uint64_t address, uint32_t size, Visit visit);
+
+  static void note_read(Granule& granule, const Access& access);
+
+  [[noreturn]] void race(const Access& access, const char* verb, uint64_t address, const Stamp& other,
+                         const char* other_verb) const;
+  [[noreturn]] void too_early(const Access& access, const char* verb, uint64_t address, const Stamp& other,
+                              bool is_read) const;
+
+  const Kernel& kernel_;
+  int shift_;
+  std::vector<std::byte> bytes_;
+  std::vector<Granule> granules_;
+};
+
+}  // namespace autosp::sim

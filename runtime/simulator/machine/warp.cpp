@@ -1,0 +1,196 @@
+#include "runtime/simulator/machine/warp.h"
+
+#include <span>
+
+#include "runtime/simulator/machine/block.h"
+#include "runtime/simulator/machine/fault.h"
+
+namespace autosp::sim {
+namespace {
+
+// A turn is bounded so that a warp which spins on a flag lets the one that sets it run.
+constexpr uint64_t kLoopsInTurn = 4096;
+constexpr uint64_t kMostLoops = uint64_t{1} << 26;
+
+}  // namespace
+
+Warp::Warp(Block& block, int index)
+    : block_(block),
+      kernel_(block.kernel()),
+      index_(index),
+      narrow_(kernel_.narrow_rows),
+      wide_(kernel_.wide_rows),
+      local_(size_t{kernel_.local_bytes} * kLanes) {}
+
+void Warp::reset() {
+  std::ranges::fill(std::as_writable_bytes(std::span(narrow_)), std::byte{kPoison});
+  std::ranges::fill(std::as_writable_bytes(std::span(wide_)), std::byte{kPoison});
+  std::ranges::fill(local_, std::byte{kPoison});
+  for (const auto& [target, which, value] : kernel_.presets) {
+    if (which != Special::zero) {
+      for (int lane = 0; lane < kLanes; ++lane) set(target, lane, special(which, lane) + value);
+    } else if (target.wide) {
+      std::fill_n(row<uint64_t>(target), kLanes, value);
+    } else {
+      std::fill_n(row<uint32_t>(target), kLanes, value);
+    }
+  }
+  const uint64_t threads = volume(block_.launch().block) - uint64_t{kLanes} * index_;
+  alive_ = threads >= kLanes ? kAllLanes : (Mask{1} << threads) - 1;
+  paths_ = {{0, alive_}};
+  loops_ = 0;
+  waiting = latest_first_ = false;
+  time_ = 1;
+  known_ = {};
+  copies.clear();
+}
+
+uint64_t Warp::special(Special which, int lane) const {
+  const Launch& launch = block_.launch();
+  const auto axis = [&](Special first) { return static_cast<int>(which) - static_cast<int>(first); };
+  if (which <= Special::tid_z) return unflatten(index_ * kLanes + lane, launch.block)[axis(Special::tid_x)];
+  if (which <= Special::ntid_z) return launch.block[axis(Special::ntid_x)];
+  if (which <= Special::ctaid_z) return block_.position()[axis(Special::ctaid_x)];
+  if (which <= Special::nctaid_z) return launch.grid[axis(Special::nctaid_x)];
+  const Mask self = kLaneBits[lane];
+  switch (which) {
+    case Special::laneid: return lane;
+    case Special::warpid: return index_;
+    case Special::lanemask_eq: return self;
+    case Special::lanemask_lt: return self - 1;
+    case Special::lanemask_le: return self | (self - 1);
+    case Special::lanemask_gt: return ~(self | (self - 1));
+    case Special::lanemask_ge: return ~(self - 1);
+    case Special::dynamic_smem_size: return launch.dynamic_shared_bytes;
+    default: return SharedMemory::kBase + kernel_.static_shared_bytes;
+  }
+}
+
+std::byte* Warp::local_memory(int lane) { return local_.data() + size_t{kernel_.local_bytes} * lane; }
+
+void Warp::release(Clock& clock) {
+  clock.join(known_);
+  clock.times[index_] = ++time_;
+}
+
+void Warp::run() {
+  const uint64_t turn_end = loops_ + kLoopsInTurn;
+  yielded_ = false;
+  while (alive_ != 0 && !waiting && !yielded_ && loops_ < turn_end) {
+    if (paths_.size() == 1) run_straight();
+    bool stepped = false;
+    for (size_t i = 0; !stepped && i < paths_.size(); ++i) stepped = step(latest_first_ ? paths_.size() - 1 - i : i);
+    if (!stepped) meet_across_instructions();
+  }
+  if (!yielded_) block_.note_progress();
+  // A lane may be spinning on another lane of this warp.
+  latest_first_ = !waiting && !latest_first_ && paths_.size() > 1;
+  if (loops_ > kMostLoops) {
+    fault(FaultKind::deadlock, first_lane(alive_), "still looping after {} iterations; blocks run one at a time",
+          loops_);
+  }
+}
+
+Mask Warp::enabled(const Instruction& instruction, Mask lanes) {
+  return instruction.guard ? lanes & lanes_where(*instruction.guard) : lanes;
+}
+
+/// The lanes that must be present for `lanes` to run an instruction at which lanes meet.
+Mask Warp::expected(const Instruction& instruction, Mask lanes) {
+  if (!instruction.members) return alive_;
+  const uint32_t* members = row<uint32_t>(*instruction.members);
+  Mask all = 0;
+  Mask strangers = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Mask self = lanes & kLaneBits[lane];
+    all |= members[lane] & -static_cast<Mask>(self != 0);
+    strangers |= self & ~members[lane];
+  }
+  if (strangers != 0) {
+    const int lane = first_lane(strangers);
+    fault(FaultKind::divergent_barrier, lane, "lane {} is not in its own member mask {:#010x}", lane, members[lane]);
+  }
+  return all & alive_;
+}
+
+/// The common case: all lanes together, up to the next instruction that may part them.
+void Warp::run_straight() {
+  const Instruction* code = kernel_.code.data();
+  for (instruction_ = paths_[0].next; !code[instruction_].steers; ++instruction_) {
+    const Instruction& instruction = code[instruction_];
+    const Mask lanes = enabled(instruction, alive_);
+    if (lanes == 0) continue;
+    if (instruction.meeting != Meeting::none && (expected(instruction, lanes) & ~lanes) != 0) break;
+    instruction.action->run(*this, lanes);
+  }
+  paths_[0].next = instruction_;
+}
+
+/// Moves some lanes of a path on by one instruction, unless they wait for others.
+bool Warp::step(size_t path) {
+  const auto [next, present] = paths_[path];
+  instruction_ = next;
+  const Instruction& instruction = kernel_.code[next];
+  const Mask lanes = enabled(instruction, present);
+  if (lanes != 0 && instruction.meeting != Meeting::none && (expected(instruction, lanes) & ~lanes) != 0) {
+    if (lanes != present) move(present & ~lanes, next + 1);
+    return lanes != present;
+  }
+  move(present, next + 1);
+  if (lanes != 0) instruction.action->run(*this, lanes);
+  return true;
+}
+
+/// Every path is waiting. That is legal only at copies of a barrier that is not `.aligned`.
+void Warp::meet_across_instructions() {
+  for (const Path& first : paths_) {
+    instruction_ = first.next;
+    const Instruction& instruction = kernel_.code[first.next];
+    const Mask wanted = expected(instruction, first.lanes);
+    std::vector<Path> met;
+    Mask lanes = 0;
+    for (const Path& path : paths_) {
+      if (kernel_.code[path.next].meeting != Meeting::same_opcode || (path.lanes & wanted) == 0 ||
+          kernel_.listings[path.next].opcode != kernel_.listings[first.next].opcode) {
+        continue;
+      }
+      met.push_back(path);
+      lanes |= path.lanes;
+    }
+    if ((wanted & ~lanes) != 0) continue;
+    const Mask leaders = first.lanes;
+    for (const Path& path : met) move(path.lanes, path.next + 1);
+    return instruction.action->run(*this, leaders);
+  }
+  instruction_ = paths_[0].next;
+  fault(FaultKind::divergent_barrier, first_lane(paths_[0].lanes),
+        "lanes {:#010x} of the warp wait here, and lanes {:#010x} at {}", paths_[0].lanes, paths_[1].lanes,
+        kernel_.listings[paths_[1].next].describe());
+}
+
+void Warp::move(Mask lanes, uint32_t next) {
+  if (lanes == alive_ && paths_.size() == 1) {
+    paths_[0].next = next;
+    return;
+  }
+  for (Path& path : paths_) path.lanes &= ~lanes;
+  auto place = std::ranges::lower_bound(paths_, next, {}, &Path::next);
+  if (place == paths_.end() || place->next != next) place = paths_.insert(place, {next, 0});
+  place->lanes |= lanes;
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+}
+
+void Warp::jump(Mask lanes, uint32_t label) {
+  const uint32_t target = kernel_.labels[label];
+  if (target <= instruction_) ++loops_;
+  move(lanes, target);
+}
+
+void Warp::exit(Mask lanes) {
+  alive_ &= ~lanes;
+  for (Path& path : paths_) path.lanes &= alive_;
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+  if (alive_ == 0) block_.barriers().leave(*this);
+}
+
+}  // namespace autosp::sim
