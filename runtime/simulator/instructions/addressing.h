@@ -22,6 +22,14 @@ inline uint64_t locate_shared(Warp& warp, const Address& address, int lane, uint
   return place.address;
 }
 
+inline Address mbarrier_operand(Decoder& decoder, size_t index) {
+  return decoder.address(index, decoder.space({Space::generic, Space::shared}), 8);
+}
+
+inline Mbarrier& mbarrier_at(Warp& warp, const Address& address, int lane) {
+  return warp.block().mbarriers().at(warp, lane, locate_shared(warp, address, lane, 8));
+}
+
 /// For the matrix instructions, whose fragments are spread over all 32 lanes.
 inline void require_whole_warp(Mask lanes) {
   if (lanes == kAllLanes) return;

@@ -40,9 +40,27 @@ Action start_copy(Decoder& d) {
   });
 }
 
+/// The thread arrives when all its copies so far are complete.
+Action arrive_after_copies(Decoder& d) {
+  d.expect({"arrive", "b64"});
+  return action([expected = d.take("noinc"), object = mbarrier_operand(d, 0)](Warp& warp, Mask lanes) {
+    for_lanes(lanes, [&](int lane) {
+      Mbarrier& mbarrier = mbarrier_at(warp, object, lane);
+      Mbarrier::Copy copy{.starter = warp.access(lane).stamp.thread, .arrivals = 1};
+      for (const AsyncGroups::Range& range : warp.copies.unfinished()) {
+        if (range.lane == lane) copy.ranges.push_back(range);
+      }
+      if (!expected) mbarrier.expect_arrival();
+      mbarrier.add(std::move(copy));
+    });
+  });
+}
+
 Action copy(Decoder& d) {
   d.expect({"async"});
+  if (d.take("bulk")) return bulk_copy(d);
   d.require(80, 70);
+  if (d.take("mbarrier")) return arrive_after_copies(d);
   if (d.take("commit_group")) return action([](Warp& warp, Mask lanes) { warp.copies.commit(lanes); });
   if (d.take("wait_group")) {
     return action([keep = d.literal(0, 0, INT32_MAX)](Warp& warp, Mask lanes) { finish_copies(warp, lanes, keep); });

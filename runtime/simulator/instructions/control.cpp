@@ -76,6 +76,9 @@ Action barrier(Decoder& d) {
   return action([=](Warp& warp, Mask lanes) {
     const int leader = first_lane(lanes);
     Barriers::Arrival arrival{static_cast<uint32_t>(warp.get(number, leader)), std::nullopt, aligned, waits};
+    if (arrival.barrier >= Barriers::kNamed) {
+      fault(FaultKind::illegal_instruction, leader, "there is no barrier {}", arrival.barrier);
+    }
     if (threads) arrival.threads = warp.get(*threads, leader);
     if (reduces) {
       arrival.votes = warp.lanes_where(vote);

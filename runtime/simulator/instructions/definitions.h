@@ -22,9 +22,14 @@ Definitions control_instructions();
 Definitions lane_instructions();
 Definitions matrix_instructions();
 Definitions copy_instructions();
+Definitions mbarrier_instructions();
+Definitions warpgroup_instructions();
 
 /// The floating-point forms of the arithmetic opcodes.
 Action float_arithmetic(Decoder& decoder, Type type);
+
+/// cp.async.bulk
+Action bulk_copy(Decoder& decoder);
 
 Action jump_to(Decoder& decoder, uint32_t label);
 

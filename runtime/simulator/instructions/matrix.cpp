@@ -53,9 +53,8 @@ Action load_matrix(Decoder& d) {
     require_whole_warp(lanes);
     Tile tiles[4];
     for (int lane = 0; lane < 8 * std::ssize(transfer.registers); ++lane) {
-      Access access = warp.access(lane);
-      access.stamp.whole_warp = true;
-      const std::byte* row = warp.block().shared().read(access, locate_shared(warp, transfer.address, lane, 16), 16);
+      const uint64_t address = locate_shared(warp, transfer.address, lane, 16);
+      const std::byte* row = warp.block().shared().read(warp.joint_access(lane), address, 16);
       std::memcpy(tiles[lane / 8].elements[lane % 8], row, 16);
     }
     for (size_t i = 0; i < transfer.registers.size(); ++i) {

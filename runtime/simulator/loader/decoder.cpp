@@ -18,7 +18,7 @@ Definition definition_of(std::string_view opcode) {
     for (const Definitions& family :
          {arithmetic_instructions(), bit_instructions(), comparison_instructions(), conversion_instructions(),
           memory_instructions(), atomic_instructions(), control_instructions(), lane_instructions(),
-          matrix_instructions(), copy_instructions()}) {
+          matrix_instructions(), copy_instructions(), mbarrier_instructions(), warpgroup_instructions()}) {
       table.insert(family.begin(), family.end());
     }
     return table;
@@ -48,6 +48,8 @@ Instruction Decoder::decode() && {
   result_.action = definition(*this);
   if (!modifiers_.empty()) refuse(fmt::format("unknown or misplaced modifier .{}", modifiers_.front()));
   if (operands_used_ < operand_count()) refuse("too many operands");
+  // An assembler turns a move of accumulators into no instruction at all, and products may chain.
+  if (opcode() == "mov" || opcode() == "wgmma") result_.narrow_rows.clear();
   return std::move(result_);
 }
 
@@ -166,6 +168,7 @@ Register Decoder::named_register(const ptx::Operand& operand, Type type, Fit fit
   if (!compatible(symbol->type, type, symbol->read_only ? Fit::at_least : fit)) {
     refuse(fmt::format("{} is .{}, where .{} is needed", operand.name, name_of(symbol->type), name_of(type)));
   }
+  if (!symbol->reg.wide) result_.narrow_rows.push_back(symbol->reg.row);
   return symbol->reg;
 }
 
@@ -234,9 +237,9 @@ int64_t Decoder::literal(size_t index, int64_t low, int64_t high) {
   return value;
 }
 
-Address Decoder::address(size_t index, Space space, uint32_t size) {
+Address Decoder::address(size_t index, Space space, uint32_t size, size_t items) {
   const ptx::Operand& whole = operand(index);
-  if (whole.kind != Kind::address || whole.items.empty())
+  if (whole.kind != Kind::address || whole.items.size() != items)
     refuse(fmt::format("operand {} must be an address", index + 1));
   if (space == Space::shared || space == Space::generic) {
     builder_.kernel().shared_granule = std::min(builder_.kernel().shared_granule, size);

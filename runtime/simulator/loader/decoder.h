@@ -81,8 +81,8 @@ class Decoder {
   std::pair<Register, std::optional<Register>> target_pair(size_t index, Type type);
   Predicate predicate(size_t index) { return predicate(operand(index)); }
   int64_t literal(size_t index, int64_t low, int64_t high);
-  /// `size` is the smallest number of bytes that the instruction accesses there.
-  Address address(size_t index, Space space, uint32_t size);
+  /// `size` is the smallest number of bytes that the instruction accesses there; the brackets hold `items` things.
+  Address address(size_t index, Space space, uint32_t size, size_t items = 1);
   std::vector<uint32_t> labels(size_t index);
   std::optional<uint32_t> return_label() const;
 

@@ -13,9 +13,7 @@ void Barriers::reset(int warps) {
 
 void Barriers::arrive(Warp& warp, Arrival arrival) {
   const int lane = first_lane(warp.alive());
-  if (arrival.barrier >= barriers_.size()) {
-    fault(FaultKind::illegal_instruction, lane, "there is no barrier {}", arrival.barrier);
-  }
+
   if (arrival.threads && (*arrival.threads == 0 || *arrival.threads % kLanes != 0)) {
     fault(FaultKind::illegal_instruction, lane, "a barrier counts whole warps, not {} threads", *arrival.threads);
   }

@@ -9,6 +9,9 @@ namespace autosp::sim {
 
 class Barriers {
  public:
+  /// After those that PTX can name comes one for each warpgroup.
+  static constexpr uint32_t kNamed = 16;
+
   struct Arrival {
     uint32_t barrier;
     std::optional<uint32_t> threads;  ///< The whole block if absent.
@@ -36,7 +39,7 @@ class Barriers {
 
   void open_if_full(Barrier& barrier);
 
-  std::array<Barrier, 16> barriers_;
+  std::array<Barrier, kNamed + 8> barriers_;
   int running_ = 0;
   Clock ended_;
 };

@@ -38,6 +38,7 @@ void Block::run(const Dim3& position) {
   position_ = position;
   shared_.reset();
   barriers_.reset(static_cast<int>(warps_.size()));
+  mbarriers_.reset();
   fenced_ = {};
   for (Warp& warp : warps_) warp.reset();
 

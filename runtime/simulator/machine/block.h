@@ -6,6 +6,7 @@
 #include "runtime/simulator/machine/barriers.h"
 #include "runtime/simulator/machine/fault.h"
 #include "runtime/simulator/machine/global_memory.h"
+#include "runtime/simulator/machine/mbarriers.h"
 #include "runtime/simulator/machine/warp.h"
 #include "runtime/simulator/ptx/types.h"
 
@@ -62,6 +63,7 @@ class Block {
   const Dim3& position() const { return position_; }
   SharedMemory& shared() { return shared_; }
   Barriers& barriers() { return barriers_; }
+  Mbarriers& mbarriers() { return mbarriers_; }
 
   /// Something happened that a polling warp may be waiting for.
   void note_progress() { idle_rounds_ = 0; }
@@ -104,6 +106,7 @@ class Block {
   Dim3 position_{};
   SharedMemory shared_;
   Barriers barriers_;
+  Mbarriers mbarriers_;
   Clock fenced_;
   std::vector<Warp> warps_;
   int idle_rounds_ = 0;

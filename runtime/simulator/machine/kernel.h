@@ -77,7 +77,8 @@ struct Instruction {
   std::optional<Predicate> guard;
   std::optional<Register> members;  ///< The lanes that meet; all that are alive if there is no such operand.
   Meeting meeting = Meeting::none;
-  bool steers = false;  ///< It may branch, exit or make the warp wait.
+  bool steers = false;                ///< It may branch, exit or make the warp wait.
+  std::vector<uint32_t> narrow_rows;  ///< Those of its registers that no unfinished wgmma may be writing.
 };
 
 // clang-format off

@@ -42,7 +42,7 @@ void Warp::reset() {
   waiting = latest_first_ = false;
   time_ = 1;
   known_ = {};
-  copies.clear();
+  for (AsyncGroups* groups : {&copies, &bulk_stores, &products, &accumulators}) groups->clear();
 }
 
 uint64_t Warp::special(Special which, int lane) const {
@@ -113,6 +113,15 @@ Mask Warp::expected(const Instruction& instruction, Mask lanes) {
   return all & alive_;
 }
 
+inline void Warp::execute(const Instruction& instruction, Mask lanes) {
+  for (const AsyncGroups::Range& busy : accumulators.unfinished()) {
+    if (std::ranges::find(instruction.narrow_rows, busy.address) == instruction.narrow_rows.end()) continue;
+    fault(FaultKind::async_read, first_lane(lanes),
+          "it uses an accumulator before the wgmma.wait_group that covers it");
+  }
+  instruction.action->run(*this, lanes);
+}
+
 /// The common case: all lanes together, up to the next instruction that may part them.
 void Warp::run_straight() {
   const Instruction* code = kernel_.code.data();
@@ -121,7 +130,7 @@ void Warp::run_straight() {
     const Mask lanes = enabled(instruction, alive_);
     if (lanes == 0) continue;
     if (instruction.meeting != Meeting::none && (expected(instruction, lanes) & ~lanes) != 0) break;
-    instruction.action->run(*this, lanes);
+    execute(instruction, lanes);
   }
   paths_[0].next = instruction_;
 }
@@ -137,7 +146,7 @@ bool Warp::step(size_t path) {
     return lanes != present;
   }
   move(present, next + 1);
-  if (lanes != 0) instruction.action->run(*this, lanes);
+  if (lanes != 0) execute(instruction, lanes);
   return true;
 }
 

@@ -151,13 +151,22 @@ class Warp {
   Access access(int lane) const {
     return {{time_, instruction_, static_cast<uint16_t>(index_ * kLanes + lane)}, known_};
   }
+  /// A read on behalf of all lanes.
+  Access joint_access(int lane) const {
+    Access joint = access(lane);
+    joint.stamp.whole_warp = true;
+    return joint;
+  }
   /// Orders its accesses so far before those of whoever acquires `clock`.
   void release(Clock& clock);
   void acquire(const Clock& clock) { known_.join(clock); }
   /// Orders its lanes' accesses among themselves.
   void synchronize_lanes() { known_.times[index_] = ++time_; }
 
-  AsyncGroups copies;  ///< cp.async
+  AsyncGroups copies;        ///< cp.async
+  AsyncGroups bulk_stores;   ///< cp.async.bulk to global memory
+  AsyncGroups products;      ///< What wgmma reads, all under lane 0.
+  AsyncGroups accumulators;  ///< What wgmma writes: a range is a register's row.
 
   std::byte* local_memory(int lane);
 
@@ -175,6 +184,7 @@ class Warp {
   uint64_t special(Special which, int lane) const;
   Mask enabled(const Instruction& instruction, Mask lanes);
   Mask expected(const Instruction& instruction, Mask lanes);
+  void execute(const Instruction& instruction, Mask lanes);
   void run_straight();
   bool step(size_t path);
   void meet_across_instructions();

@@ -1,0 +1,168 @@
+// wgmma and setmaxnreg. Each of a warpgroup's four warps computes its 16 rows when it comes to the instruction; until
+// the wait, its operands in shared memory cannot be written and its accumulators cannot be used.
+
+#include <charconv>
+
+#include "runtime/simulator/instructions/addressing.h"
+#include "runtime/simulator/instructions/fragments.h"
+#include "runtime/simulator/machine/tensor_map.h"
+
+namespace autosp::sim {
+namespace {
+
+using enum Type;
+
+constexpr int kWarpsInGroup = 4;
+
+/// A matrix in shared memory, as the manual's "Matrix Descriptor Format" and canonical layouts define it. It is read
+/// in chunks of 16 bytes, which lie along k, or if it is `transposed` along m or n.
+class SharedOperand {
+ public:
+  SharedOperand(Warp& warp, Register descriptor, Type type, bool transposed)
+      : warp_(warp), type_(type), transposed_(transposed) {
+    const uint64_t bits = warp.get(descriptor, 0);
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (warp.get(descriptor, lane) != bits)
+        fault(FaultKind::illegal_instruction, lane, "the lanes' descriptors differ");
+    }
+    if ((bits >> 49 & 7) != 0)
+      fault(FaultKind::illegal_instruction, 0, "the simulator takes no base offset in a descriptor");
+    start_ = (bits & 0x3fff) << 4;
+    leading_ = (bits >> 16 & 0x3fff) << 4;
+    stride_ = (bits >> 32 & 0x3fff) << 4;
+    swizzle_ = bits >> 62 == 0 ? 0 : 256 >> (bits >> 62);
+  }
+
+  /// Reads the eight rows of the `tile`th tile along m or n.
+  void read(uint32_t tile, std::array<float, kMostDepth>* rows) {
+    const int elements = 16 / bytes_of(type_);
+    for (uint32_t half = 0; half < 2; ++half) {
+      for (uint32_t line = 0; line < 8; ++line) {
+        const std::byte* chunk = read_chunk(offset_of(tile, half) + line * std::max(swizzle_, 16U));
+        for (int i = 0; i < elements; ++i) {
+          (transposed_ ? rows[i][8 * half + line] : rows[line][elements * half + i]) = element(chunk, i);
+        }
+      }
+    }
+  }
+
+ private:
+  /// Of the first of eight chunks: those of one tile and one half of k.
+  uint32_t offset_of(uint32_t tile, uint32_t half) const {
+    if (swizzle_ == 0) return tile * stride_ + half * leading_;
+    if (!transposed_) return tile * stride_ + half * 16;
+    return tile * 16 % swizzle_ + tile * 16 / swizzle_ * leading_ + half * stride_;
+  }
+
+  const std::byte* read_chunk(uint32_t offset) {
+    const auto address = static_cast<uint32_t>(swizzled(start_ + offset, swizzle_));
+    const std::byte* chunk = warp_.block().shared().start_read(warp_.joint_access(0), address, 16);
+    warp_.products.add({address, 16, 0});
+    return chunk;
+  }
+
+  float element(const std::byte* chunk, int index) const {
+    uint32_t bits = 0;
+    type_ == tf32 ? std::memcpy(&bits, chunk + 4 * index, 4) : std::memcpy(&bits, chunk + 2 * index, 2);
+    return type_ == tf32 ? widen_tf32(bits) : type_ == bf16 ? widen_bf16(bits) : widen_f16(bits);
+  }
+
+  Warp& warp_;
+  Type type_;
+  bool transposed_;
+  uint32_t start_, leading_, stride_, swizzle_;
+};
+
+/// The n of the shape `m64nNkK`.
+uint32_t take_columns(Decoder& d, std::string_view shape, int depth) {
+  uint32_t columns = 0;
+  const char* rest = std::from_chars(shape.begin(), shape.end(), columns).ptr;
+  if (columns == 0 || columns > 256 || columns % 8 != 0 ||
+      std::string_view(rest, shape.end()) != fmt::format("k{}", depth)) {
+    d.refuse("these types have no such shape");
+  }
+  return columns;
+}
+
+Action multiply(Decoder& d) {
+  const Type sum = d.type({f16, f32}), input = d.type({f16, bf16, tf32});
+  d.type({input});
+  if (sum == f16 && input != f16) d.refuse("an f16 sum needs f16 inputs");
+  const int depth = input == tf32 ? 8 : 16;
+  const uint32_t tiles = take_columns(d, d.take_suffix("m64n"), depth) / 8;
+  const size_t per_tile = sum == f16 ? 2 : 4;
+  const std::vector<Register> sums = d.targets(0, tiles * per_tile, sum == f16 ? f16x2 : f32);
+  const bool a_in_registers = d.is(1, ptx::Operand::Kind::vector);
+  const std::vector<Register> a = a_in_registers ? d.sources(1, 4, input == f16 ? f16x2 : b32) : d.sources(1, 1, b64);
+  const Register b = d.source(2, b64);
+  const Predicate accumulates = d.predicate(3);
+  const int64_t sign = d.literal(4, -1, 1) * d.literal(5, -1, 1);
+  if (sign == 0) d.refuse("a scale is 1 or -1");
+  const bool transposes_a = input != tf32 && !a_in_registers && d.literal(6, 0, 1) == 1;
+  const bool transposes_b = input != tf32 && d.literal(a_in_registers ? 6 : 7, 0, 1) == 1;
+
+  return action([=](Warp& warp, Mask lanes) {
+    require_whole_warp(lanes);
+    Fragment<16> left{};
+    if (a_in_registers) {
+      gather_fragment<16>(warp, a, input, left);
+    } else {
+      SharedOperand operand(warp, a[0], input, transposes_a);
+      for (uint32_t half = 0; half < 2; ++half) operand.read(warp.index() % kWarpsInGroup * 2 + half, &left[8 * half]);
+    }
+    for (auto& row : left) {
+      for (float& value : row) value *= static_cast<float>(sign);
+    }
+    SharedOperand operand(warp, b, input, transposes_b);
+    const bool adds = warp.lanes_where(accumulates) != 0;
+    for (uint32_t tile = 0; tile < tiles; ++tile) {
+      Fragment<8> right;
+      operand.read(tile, right.data());
+      const auto registers = std::span(sums).subspan(tile * per_tile, per_tile);
+      multiply_accumulate(warp, left, right, depth, registers.first(adds ? per_tile : 0), registers);
+    }
+    for (const Register target : sums) warp.accumulators.add({target.row, 1, 0});
+  });
+}
+
+/// The warps of a group run a product together, so one that has waited for it knows that the others have too.
+Action wait(Decoder& d) {
+  d.steers();
+  return action([keep = d.literal(0, 0, INT32_MAX)](Warp& warp, Mask) {
+    warp.accumulators.wait(1, keep, [](const AsyncGroups::Range&) {});
+    warp.products.wait(1, keep, [&](const AsyncGroups::Range& range) {
+      warp.block().shared().finish_read(warp.joint_access(0), range.address, range.size);
+    });
+    const uint32_t barrier = Barriers::kNamed + warp.index() / kWarpsInGroup;
+    warp.block().barriers().arrive(warp, {barrier, kWarpsInGroup * kLanes, /*aligned=*/true, /*waits=*/true});
+  });
+}
+
+Action warpgroup_product(Decoder& d) {
+  d.require_sm_90a();
+  d.expect({"sync", "aligned"});
+  d.meets();
+  const std::string_view what = d.choose({"mma_async", "fence", "commit_group", "wait_group"});
+  if (what == "mma_async") return multiply(d);
+  if (what == "wait_group") return wait(d);
+  if (what == "fence") return no_effect();
+  return action([](Warp& warp, Mask) {
+    warp.products.commit(1);
+    warp.accumulators.commit(1);
+  });
+}
+
+Action set_register_limit(Decoder& d) {
+  d.require_sm_90a();
+  d.choose({"inc", "dec"});
+  d.expect({"sync", "aligned", "u32"});
+  d.meets();
+  if (d.literal(0, 24, 256) % 8 != 0) d.refuse("the count must be a multiple of 8");
+  return no_effect();
+}
+
+}  // namespace
+
+Definitions warpgroup_instructions() { return {{"wgmma", warpgroup_product}, {"setmaxnreg", set_register_limit}}; }
+
+}  // namespace autosp::sim
