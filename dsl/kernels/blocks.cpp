@@ -1,5 +1,7 @@
 #include "dsl/kernels/blocks.h"
 
+#include <algorithm>
+
 #include "dsl/support/numbers.h"
 
 namespace autosp::kernels {
@@ -21,6 +23,36 @@ void fill_zero(Routine& routine, const View& out) {
   const Blocking block = rules_for(routine.target).pointwise(routine.target, matrix.dim(0), matrix.dim(1), false);
   launch_blocks(routine, "fill_zero", matrix.dim(0), matrix.dim(1), block,
                 [&](const Tile& row, const Tile& col) { matrix.store({row, col}, full(block.extent(), 0.0)); });
+}
+
+void copy_padded(Routine& routine, const View& in, const View& out) {
+  const View to = out.reshape({-1, out.dim(-1)});
+  const View flat = in.reshape({-1});
+  const int64_t cols = to.dim(1);
+  const int64_t whole_rows = flat.dim(0) / cols;
+  const int64_t left_over = flat.dim(0) % cols;
+  const Blocking block = rules_for(routine.target).pointwise(routine.target, to.dim(0), cols, false);
+  launch_blocks(routine, "copy_padded", to.dim(0), cols, block, [&](const Tile& row, const Tile& col) {
+    // Each load is zero outside its own part.
+    const auto part = [&](int64_t first_row, int64_t rows, int64_t width) {
+      if (rows * width == 0) return full(block.extent(), 0.0);
+      const View matrix = flat.slice(0, first_row * cols, rows * width).reshape({rows, width});
+      return matrix.load({row - first_row, col}, block.extent());
+    };
+    const Tile body = part(0, whole_rows, cols);
+    to.store({row, col}, body + part(whole_rows, 1, left_over));
+  });
+}
+
+void sum_rows(Routine& routine, const View& in, const View& out) {
+  // Narrow blocks, since the columns are all that programs can divide.
+  const int64_t width = std::min<int64_t>(in.dim(1), 32);
+  const Blocking block = rules_for(routine.target).pointwise(routine.target, in.dim(0), width, false);
+  launch_blocks(routine, "sum_rows", 1, in.dim(1), block, [&](const Tile& /*row*/, const Tile& col) {
+    Var total = full(block.extent(), 0.0);
+    for (const Tile row : range(0, in.dim(0), block.rows)) total = total + in.load({row, col}, block.extent());
+    out.store({0, col}, column_sum(total));
+  });
 }
 
 void sum_parts(Routine& routine, const View& parts, const View& out) {

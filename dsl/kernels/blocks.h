@@ -19,6 +19,12 @@ void launch_blocks(Routine& routine, std::string name, int64_t rows, int64_t col
 /// Sets a row-major buffer to zero.
 void fill_zero(Routine& routine, const tile::View& out);
 
+/// Copies a row-major buffer to the start of a larger one, and sets the rest to zero.
+void copy_padded(Routine& routine, const tile::View& in, const tile::View& out);
+
+/// Adds up the few rows that an earlier kernel left. in: [rows, cols], out: [1, cols].
+void sum_rows(Routine& routine, const tile::View& in, const tile::View& out);
+
 /// Adds up partial results in a fixed order. parts: [count, rows, cols], out: [rows, cols].
 void sum_parts(Routine& routine, const tile::View& parts, const tile::View& out);
 

@@ -1,0 +1,94 @@
+// The graph IR: nodes in a vector, in the order in which they run, and values as integer ids. One graph holds a whole
+// training step, and every pass maps a graph to a graph.
+//
+//   %7: bf16[1,128,64] = rms_norm %4, %6 {eps=1e-05}  # llama.cpp:31
+//   %9: bf16[1,128,112] = linear %7, %8  # llama.cpp:36
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <autosp/types.h>
+
+namespace autosp {
+
+struct Op;
+
+using ValueId = int32_t;
+
+/// Every tensor is dense and row-major.
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+
+  int64_t count() const { return count_of(shape); }
+  int64_t bytes() const { return count() * bytes_of(dtype); }
+  bool operator==(const TensorType&) const = default;
+};
+
+using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<float>>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+enum class Phase : uint8_t { forward, backward, recompute, update };
+
+/// Where a node belongs. Nodes that a pass derives from another keep its line.
+struct Context {
+  Where where;
+  Phase phase = Phase::forward;
+  /// Which recompute region, in that phase.
+  int region = 0;
+};
+
+struct Node {
+  const Op* op = nullptr;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Attributes attributes;
+  Context context;
+  /// A fused node's members. They read its inputs and define its outputs, under the same ids.
+  std::vector<Node> body;
+
+  template <class T>
+  const T& get(std::string_view key) const {
+    return std::get<T>(attribute(key));
+  }
+  const Attribute& attribute(std::string_view key) const;
+};
+
+struct Graph {
+  std::vector<TensorType> types;  // by ValueId
+  std::vector<Node> nodes;
+  /// What the step leaves behind. A result with the name of a `state` node is that state's next value.
+  std::map<std::string, ValueId> results;
+
+  ValueId add_value(TensorType type) {
+    types.push_back(std::move(type));
+    return static_cast<ValueId>(types.size() - 1);
+  }
+};
+
+/// A node with its types, as an op's functions see it.
+struct Call {
+  const Graph& graph;
+  const Node& node;
+
+  const TensorType& input(size_t i) const { return graph.types[node.inputs[i]]; }
+  const TensorType& output(size_t i = 0) const { return graph.types[node.outputs[i]]; }
+};
+
+/// For each value, the index of the node that defines it, or -1.
+std::vector<int> producers_of(const Graph& graph);
+void remove_dead_nodes(Graph& graph);
+
+std::string to_string(const TensorType& type);
+std::string to_string(const Graph& graph);
+/// What a node computes, without its ids and its line: nodes that are equal in this need the same kernels.
+std::string signature_of(const Call& call);
+
+/// Checks order, single assignment and each node's dimension rule. Throws InternalError, naming `pass`.
+void verify(const Graph& graph, std::string_view pass);
+
+}  // namespace autosp

@@ -1,0 +1,93 @@
+#include <filesystem>
+#include <unordered_map>
+
+#include <fmt/format.h>
+
+#include "dsl/graph/op.h"
+
+namespace autosp {
+namespace {
+
+struct AttributeText {
+  std::string operator()(const std::string& text) const { return '"' + text + '"'; }
+  std::string operator()(const std::vector<int64_t>& list) const { return fmt::format("[{}]", fmt::join(list, ",")); }
+  std::string operator()(const std::vector<float>& data) const { return fmt::format("<{} floats>", data.size()); }
+  std::string operator()(auto number) const { return fmt::format("{}", number); }
+};
+
+std::string heading_of(const Context& context) {
+  switch (context.phase) {
+    case Phase::forward: return "forward";
+    case Phase::backward: return "backward";
+    case Phase::recompute: return fmt::format("recompute region {}", context.region);
+    default: return "update";
+  }
+}
+
+/// Numbers values in order of appearance.
+class Printer {
+ public:
+  Printer(const Graph& graph, bool with_lines) : graph_(graph), with_lines_(with_lines) {}
+
+  std::string name(ValueId value) {
+    return fmt::format("%{}", numbers_.try_emplace(value, numbers_.size()).first->second);
+  }
+
+  std::string list(const std::vector<ValueId>& values, bool typed) {
+    std::string text;
+    for (const ValueId value : values) {
+      text += (text.empty() ? "" : ", ") + name(value) + (typed ? ": " + to_string(graph_.types[value]) : "");
+    }
+    return text;
+  }
+
+  std::string print(const Node& node, const std::string& indent) {
+    std::string text = indent + list(node.outputs, true) + " = " + std::string(node.op->name);
+    if (!node.inputs.empty()) text += " " + list(node.inputs, false);
+    for (const auto& [key, value] : node.attributes) text += " " + key + "=" + std::visit(AttributeText(), value);
+    if (!node.body.empty()) {
+      text += " {\n";
+      for (const Node& member : node.body) text += print(member, indent + "  ");
+      return text + indent + "}\n";
+    }
+    if (const Where& where = node.context.where; with_lines_ && where.line() > 0) {
+      text += fmt::format("  # {}:{}", std::filesystem::path(where.file_name()).filename().string(), where.line());
+    }
+    return text + "\n";
+  }
+
+ private:
+  const Graph& graph_;
+  bool with_lines_;
+  std::unordered_map<ValueId, size_t> numbers_;
+};
+
+}  // namespace
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}[{}]", name_of(type.dtype), fmt::join(type.shape, ","));
+}
+
+std::string to_string(const Graph& graph) {
+  Printer printer(graph, true);
+  std::string text;
+  std::string open;
+  for (const Node& node : graph.nodes) {
+    if (std::string heading = heading_of(node.context); heading != open) {
+      text += (open.empty() ? "" : "}\n") + heading + " {\n";
+      open = std::move(heading);
+    }
+    text += printer.print(node, "  ");
+  }
+  text += open.empty() ? "results {\n" : "}\nresults {\n";
+  for (const auto& [name, value] : graph.results) text += fmt::format("  \"{}\" = {}\n", name, printer.name(value));
+  return text + "}\n";
+}
+
+std::string signature_of(const Call& call) {
+  Printer printer(call.graph, false);
+  const std::string inputs = printer.list(call.node.inputs, true);
+  return inputs + "\n" + printer.print(call.node, "");
+}
+
+}  // namespace autosp

@@ -1,0 +1,101 @@
+// The tensor language. A model is a C++ function that runs once, while it is traced, and describes one device's forward
+// pass over whole sequences. Gradients, ranks, memory and kernels are the compiler's business. Shapes are checked as
+// the function runs, and a mistake is an InputError that names the line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <autosp/types.h>
+
+namespace autosp {
+
+/// A handle on a value of the graph that is being traced. It holds no data.
+class Tensor {
+ public:
+  DType dtype() const;
+  Shape shape() const;
+  /// A negative axis counts from the end.
+  int64_t dim(int axis, Where where = Where::current()) const;
+
+ private:
+  friend class Builder;
+  Tensor(int32_t value, int32_t trace) : value_(value), trace_(trace) {}
+
+  int32_t value_;
+  int32_t trace_;
+};
+
+/// A tensor or a number, with the line that used it.
+class Operand {
+ public:
+  Operand(const Tensor& tensor, Where where = Where::current()) : tensor(tensor), where(where) {}
+  Operand(double number, Where where = Where::current()) : number(number), where(where) {}
+
+  std::optional<Tensor> tensor;
+  double number = 0;
+  Where where;
+};
+
+// Pointwise operations take floats and broadcast as NumPy does. The result has the widest type among the tensors.
+Tensor operator-(const Operand& x);
+Tensor operator+(const Operand& a, const Operand& b);
+Tensor operator-(const Operand& a, const Operand& b);
+Tensor operator*(const Operand& a, const Operand& b);
+Tensor operator/(const Operand& a, const Operand& b);
+Tensor exp(const Operand& x);
+Tensor log(const Operand& x);
+Tensor sqrt(const Operand& x);
+Tensor rsqrt(const Operand& x);
+Tensor tanh(const Operand& x);
+Tensor sigmoid(const Operand& x);
+Tensor silu(const Operand& x);
+/// From any type to a float.
+Tensor cast(const Tensor& x, DType to, Where where = Where::current());
+
+/// Along one axis, which stays with extent 1. The result is f32.
+Tensor sum(const Tensor& x, int axis, Where where = Where::current());
+Tensor mean(const Tensor& x, int axis, Where where = Where::current());
+
+/// The same elements in row-major order. One extent may be -1.
+Tensor reshape(const Tensor& x, Shape shape, Where where = Where::current());
+/// [..., a * b] to [..., a, b], for any number of `parts`.
+Tensor split_last(const Tensor& x, const Shape& parts, Where where = Where::current());
+/// Joins the last `count` dimensions.
+Tensor merge_last(const Tensor& x, int count, Where where = Where::current());
+/// Dimension i of the result is dimension order[i] of `x`.
+Tensor permute(const Tensor& x, const std::vector<int>& order, Where where = Where::current());
+
+/// x: [..., in], weight: [out, in]; gives [..., out] in the weight's type.
+Tensor linear(const Tensor& x, const Tensor& weight, Where where = Where::current());
+/// table: [entries, width], ids: [...]; gives [..., width].
+Tensor embedding(const Tensor& table, const Tensor& ids, Where where = Where::current());
+/// x / sqrt(mean(x²) + eps) * gain, over the last dimension.
+Tensor rms_norm(const Tensor& x, const Tensor& gain, double eps, Where where = Where::current());
+
+struct Rope {
+  /// Radians a position, for each pair of a head's elements.
+  std::vector<float> frequencies;
+};
+
+/// Rotates elements i and i + size / 2 of each head by position × frequencies[i], as Hugging Face's models do.
+/// x: [batch, seq, heads, size], positions: [batch, seq].
+Tensor rope(const Tensor& x, const Tensor& positions, const Rope& settings, Where where = Where::current());
+
+struct AttentionOptions {
+  /// What multiplies the scores; by default 1 / sqrt(size).
+  std::optional<double> scale;
+  /// How many keys a query sees, itself included; 0 for no limit.
+  int64_t window = 0;
+};
+
+/// Causal attention within each document; a document starts wherever `positions` is 0.
+/// q: [batch, seq, heads, size], k and v: [batch, seq, kv_heads, size]. The size is a multiple of 16 up to 256.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& positions,
+                 const AttentionOptions& options = {}, Where where = Where::current());
+
+/// Each token's loss in f32, and 0 where its label is negative. logits: [..., classes], labels: [...].
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Where where = Where::current());
+
+}  // namespace autosp

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "dsl/model/trace_model.h"
+#include "dsl/ops/ops.h"
+#include "dsl/support/check.h"
+#include "dsl/support/place.h"
+
+namespace autosp {
+namespace {
+
+struct Registry {
+  struct Entry {
+    Model model;
+    Where where;
+  };
+
+  std::mutex mutex;
+  // A clash is reported when the type is asked for: a global's constructor has nobody to throw to.
+  std::multimap<std::string, Entry> entries;
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
+}
+
+}  // namespace
+
+Architecture::Architecture(const std::string& model_type, Model model, Where where) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().entries.insert({model_type, {model, where}});
+}
+
+Model find_architecture(const Config& config) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto& entries = registry().entries;
+  const auto [first, last] = entries.equal_range(config.text("model_type"));
+  if (first == last) {
+    std::string known;
+    for (const auto& [name, entry] : entries) known += (known.empty() ? "" : ", ") + name;
+    config.reject("model_type", fmt::format("no such architecture. Known: {}. model.plugin adds your own", known));
+  }
+  if (const auto second = std::next(first); second != last) {
+    config.reject("model_type", fmt::format("defined both at {} and at {}; give one another name",
+                                            place_of(first->second.where), place_of(second->second.where)));
+  }
+  return first->second.model;
+}
+
+Scope Scope::operator/(const std::string& name) const {
+  Scope inner = *this;
+  inner.prefix_ += name + ".";
+  return inner;
+}
+
+Tensor Scope::param(const std::string& name, const Shape& shape, Init init, Where where) const {
+  const std::string path = prefix_ + name;
+  const Builder& builder = Builder::current(where);
+  for (const Node& node : builder.graph().nodes) {
+    if (node.op != &kParameter || node.get<std::string>("name") != path) continue;
+    const Tensor known = builder.tensor(node.outputs[0]);
+    if (known.shape() == shape) return known;
+    reject("param", {known}, fmt::format("this name was declared before, and not as [{}]", fmt::join(shape, ",")),
+           where);
+  }
+  return emit(kParameter, {}, {dtype_, shape}, {{"name", path}, {"mean", init.mean}, {"deviation", init.deviation}},
+              where);
+}
+
+TracedModel trace_model(Model model, const Config& config, const StepShape& shape) {
+  TracedModel traced;
+  Builder builder(traced.graph);
+  const auto input = [&](const std::string& name) { return token_input(name, shape.batch, shape.length); };
+  const Inputs inputs{input(names::kTokens), input(names::kLabels), input(names::kPositions)};
+  const Prediction prediction = model(Scope(shape.dtype), config, inputs);
+
+  const auto require = [&](bool holds, const Tensor& result, const char* cause) {
+    if (!holds) reject("the model's result", {result}, cause, builder.producer_of(result)->context.where);
+  };
+  const Shape logits = prediction.logits.shape();
+  require(logits.size() == 3 && logits[0] == shape.batch && logits[1] == shape.length, prediction.logits,
+          "logits must be [batch, seq, vocabulary]");
+  traced.vocabulary = logits[2];
+
+  builder.derive_from(builder.producer_of(prediction.logits)->context);
+  const Tensor losses = prediction.losses ? *prediction.losses : cross_entropy(prediction.logits, inputs.labels);
+  require(losses.shape() == inputs.labels.shape(), losses, "losses must be [batch, seq]");
+  const Tensor total = sum_to(losses, {});
+  traced.graph.results[names::kLoss] = builder.value_of(total * scalar_input(names::kLossScale));
+  verify(traced.graph, "tracing");
+  return traced;
+}
+
+}  // namespace autosp

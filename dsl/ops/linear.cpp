@@ -1,0 +1,60 @@
+// A linear layer and its two gradients: one matmul in three operand orders.
+#include "dsl/graph/block.h"
+#include "dsl/kernels/matmul.h"
+#include "dsl/ops/ops.h"
+
+namespace autosp {
+namespace {
+
+template <bool kTransposedA, bool kTransposedB>
+struct Product {
+  static kernels::MatmulShape shape_of(const Call& call) {
+    const Matrix a = matrix_of(call.input(0).shape);
+    const Matrix out = matrix_of(call.output().shape);
+    return {out.rows, out.cols, kTransposedA ? a.rows : a.cols, call.input(0).dtype, kTransposedA, kTransposedB};
+  }
+
+  static double flops(const Call& call) {
+    const kernels::MatmulShape shape = shape_of(call);
+    return 2.0 * shape.m * shape.n * shape.k;
+  }
+
+  static kernels::Blocking blocking(const Call& call, const Target& target, int64_t epilogue_operands) {
+    kernels::MatmulShape shape = shape_of(call);
+    shape.epilogue_operands = epilogue_operands;
+    return kernels::rules_for(target).matmul(target, shape);
+  }
+
+  static std::vector<tile::Tile> emit(const Block& x) {
+    return {kernels::matmul_block(x.memory(0), x.memory(1), shape_of(x.call), x.blocking, x.row, x.col)};
+  }
+
+  static Op op(std::string_view name, std::string_view dims, Gradients (*gradient)(const Backward&) = nullptr) {
+    return {.name = name,
+            .dims = dims,
+            .gradient = gradient,
+            .flops = flops,
+            .block = {.emit = emit, .memory_inputs = 2, .blocking = blocking}};
+  }
+};
+
+const Op kInputGradient = Product<false, false>::op("linear_input_gradient", "... n, n k -> ... k");
+const Op kWeightGradient = Product<true, false>::op("linear_weight_gradient", "... n, ... k -> n k");
+
+const Op kLinear = Product<false, true>::op("linear", "... k, n k -> ... n", [](const Backward& b) {
+  const Tensor d = cast(b.d, b.in[0].dtype());
+  // The weight's comes first: that frees the input, and leaves the other product next to its pointwise users.
+  const Tensor weight = emit(kWeightGradient, {d, b.in[0]}, {DType::f32, b.in[1].shape()});
+  return Gradients{emit(kInputGradient, {d, b.in[1]}, type_of(b.in[0])), weight};
+});
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, Where where) {
+  require_floats("linear", {x, weight}, where);
+  Shape shape = x.shape();
+  if (!shape.empty()) shape.back() = weight.dim(0, where);
+  return emit(kLinear, {cast(x, weight.dtype(), where), weight}, {weight.dtype(), shape}, {}, where);
+}
+
+}  // namespace autosp

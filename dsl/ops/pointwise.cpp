@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "dsl/graph/block.h"
+#include "dsl/ops/ops.h"
+
+namespace autosp {
+namespace {
+
+using tile::Tile;
+using Tiles = std::vector<Tile>;
+
+Op pointwise(std::string_view name, Tiles (*compute)(const Block&), Gradients (*gradient)(const Backward&),
+             bool additive = false) {
+  return {.name = name, .rule = broadcasting_rule, .additive = additive, .gradient = gradient, .block = {compute}};
+}
+
+/// Gradients for operands that may have been broadcast.
+Gradients unbroadcast(const Backward& b, const std::vector<Tensor>& full) {
+  Gradients gradients;
+  for (size_t i = 0; i < full.size(); ++i) gradients.emplace_back(sum_to(full[i], b.in[i].shape()));
+  return gradients;
+}
+
+const Op kLiteral = pointwise(
+    "literal", [](const Block& x) { return Tiles{tile::full({}, x.call.node.get<double>("value"))}; }, nullptr);
+
+Tensor apply(const Op& op, const std::vector<Operand>& operands) {
+  const Where& where = operands.front().where;
+  std::vector<Tensor> inputs;
+  std::optional<DType> dtype;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (!operand.tensor) {
+      inputs.push_back(literal(operand.number, where));
+      continue;
+    }
+    Builder::current(where).value_of(*operand.tensor, where);
+    inputs.push_back(*operand.tensor);
+    dtype = std::max(dtype, {operand.tensor->dtype()});
+    const Shape own = operand.tensor->shape();
+    if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
+    std::transform(own.rbegin(), own.rend(), shape.rbegin(), shape.rbegin(), std::ranges::max);
+  }
+  require_floats(op.name, inputs, where);
+  return emit(op, inputs, {dtype.value_or(DType::f32), shape}, {}, where);
+}
+
+const Op kNeg = pointwise(
+    "neg", [](const Block& x) { return Tiles{-x.input(0)}; }, [](const Backward& b) { return Gradients{-b.d}; }, true);
+
+const Op kAdd = pointwise(
+    "add", [](const Block& x) { return Tiles{x.input(0) + x.input(1)}; },
+    [](const Backward& b) { return unbroadcast(b, {b.d, b.d}); }, true);
+
+const Op kSub = pointwise(
+    "sub", [](const Block& x) { return Tiles{x.input(0) - x.input(1)}; },
+    [](const Backward& b) { return unbroadcast(b, {b.d, -b.d}); }, true);
+
+const Op kMul = pointwise(
+    "mul", [](const Block& x) { return Tiles{x.input(0) * x.input(1)}; },
+    [](const Backward& b) { return unbroadcast(b, {b.d * b.in[1], b.d * b.in[0]}); });
+
+const Op kDiv = pointwise(
+    "div", [](const Block& x) { return Tiles{x.input(0) / x.input(1)}; },
+    [](const Backward& b) {
+      const Tensor scaled = b.d / b.in[1];
+      return unbroadcast(b, {scaled, -scaled * b.out[0]});
+    });
+
+const Op kExp = pointwise(
+    "exp", [](const Block& x) { return Tiles{tile::exp(x.input(0))}; },
+    [](const Backward& b) { return Gradients{b.d * b.out[0]}; });
+
+const Op kLog = pointwise(
+    "log", [](const Block& x) { return Tiles{tile::log(x.input(0))}; },
+    [](const Backward& b) { return Gradients{b.d / b.in[0]}; });
+
+const Op kSqrt = pointwise(
+    "sqrt", [](const Block& x) { return Tiles{tile::sqrt(x.input(0))}; },
+    [](const Backward& b) { return Gradients{b.d * 0.5 / b.out[0]}; });
+
+const Op kRsqrt = pointwise(
+    "rsqrt", [](const Block& x) { return Tiles{tile::rsqrt(x.input(0))}; },
+    [](const Backward& b) { return Gradients{b.d * -0.5 * b.out[0] / b.in[0]}; });
+
+const Op kTanh = pointwise(
+    "tanh", [](const Block& x) { return Tiles{tile::tanh(x.input(0))}; },
+    [](const Backward& b) { return Gradients{b.d - b.d * b.out[0] * b.out[0]}; });
+
+const Op kSigmoid = pointwise(
+    "sigmoid", [](const Block& x) { return Tiles{tile::sigmoid(x.input(0))}; },
+    [](const Backward& b) {
+      const Tensor scaled = b.d * b.out[0];
+      return Gradients{scaled - scaled * b.out[0]};
+    });
+
+const Op kSiluGradient = pointwise(
+    "silu_gradient",
+    [](const Block& x) {
+      const Tile gate = tile::sigmoid(x.input(1));
+      return Tiles{x.input(0) * gate * (1.0 + x.input(1) * (1.0 - gate))};
+    },
+    nullptr);
+
+const Op kSilu = pointwise(
+    "silu", [](const Block& x) { return Tiles{x.input(0) * tile::sigmoid(x.input(0))}; },
+    [](const Backward& b) { return Gradients{apply(kSiluGradient, {b.d, b.in[0]})}; });
+
+// Members of a kernel hand each other f32, so rounding to bf16 is left to the store.
+Tiles widen(const Block& x) { return {tile::cast(x.input(0), DType::f32)}; }
+
+const Op kCast = pointwise(
+    "cast", widen, [](const Backward& b) { return Gradients{cast(b.d, std::max(b.d.dtype(), b.in[0].dtype()))}; });
+
+const Op kBroadcast = pointwise("broadcast", widen, [](const Backward& b) { return unbroadcast(b, {b.d}); }, true);
+
+}  // namespace
+
+Tensor operator-(const Operand& x) { return apply(kNeg, {x}); }
+Tensor operator+(const Operand& a, const Operand& b) { return apply(kAdd, {a, b}); }
+Tensor operator-(const Operand& a, const Operand& b) { return apply(kSub, {a, b}); }
+Tensor operator*(const Operand& a, const Operand& b) { return apply(kMul, {a, b}); }
+Tensor operator/(const Operand& a, const Operand& b) { return apply(kDiv, {a, b}); }
+Tensor exp(const Operand& x) { return apply(kExp, {x}); }
+Tensor log(const Operand& x) { return apply(kLog, {x}); }
+Tensor sqrt(const Operand& x) { return apply(kSqrt, {x}); }
+Tensor rsqrt(const Operand& x) { return apply(kRsqrt, {x}); }
+Tensor tanh(const Operand& x) { return apply(kTanh, {x}); }
+Tensor sigmoid(const Operand& x) { return apply(kSigmoid, {x}); }
+Tensor silu(const Operand& x) { return apply(kSilu, {x}); }
+
+Tensor cast(const Tensor& x, DType to, Where where) {
+  if (!is_float(to)) reject("cast", {x}, "the new type must be f32 or bf16", where);
+  return x.dtype() == to ? x : emit(kCast, {x}, {to, x.shape()}, {}, where);
+}
+
+Tensor literal(double value, const Where& where) {
+  return emit(kLiteral, {}, {DType::f32, {}}, {{"value", value}}, where);
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  return x.shape() == shape ? x : emit(kBroadcast, {x}, {x.dtype(), shape});
+}
+
+void require_floats(std::string_view op, const std::vector<Tensor>& operands, const Where& where) {
+  if (!std::ranges::all_of(operands, is_float, &Tensor::dtype)) {
+    reject(op, operands, "it takes floats; use cast(x, DType::f32)", where);
+  }
+}
+
+void require_indices(std::string_view op, const Tensor& indices, const Where& where) {
+  if (indices.dtype() != DType::i32) reject(op, {indices}, "this operand must hold i32 indices", where);
+}
+
+}  // namespace autosp
