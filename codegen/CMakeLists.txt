@@ -1,7 +1,7 @@
 # What the back ends and the graph passes share. It sees no LLVM.
 autosp_sources(sources support tile)
 add_library(autosp_codegen_common STATIC ${sources})
-target_link_libraries(autosp_codegen_common PUBLIC autosp_internal)
+target_link_libraries(autosp_codegen_common PUBLIC autosp_internal Threads::Threads)
 
 # What the back ends share of LLVM.
 autosp_sources(sources llvm)
@@ -11,3 +11,8 @@ target_link_libraries(autosp_codegen_llvm PUBLIC autosp_codegen_common autosp_ll
 autosp_sources(sources cpu)
 add_library(autosp_codegen_cpu STATIC ${sources})
 target_link_libraries(autosp_codegen_cpu PUBLIC autosp_codegen_common PRIVATE autosp_codegen_llvm Threads::Threads)
+
+# From a traced model to a program of tile kernels.
+autosp_sources(sources passes sharding program)
+add_library(autosp_codegen_graph STATIC pipeline.cpp ${sources})
+target_link_libraries(autosp_codegen_graph PUBLIC autosp_codegen_common)

@@ -29,6 +29,13 @@ Builder& Builder::current(const Where& where) {
   return *current_builder;
 }
 
+std::vector<Tensor> Builder::tensors(const std::vector<ValueId>& values) const {
+  std::vector<Tensor> all;
+  all.reserve(values.size());
+  for (const ValueId value : values) all.push_back(tensor(value));
+  return all;
+}
+
 ValueId Builder::value_of(const Tensor& tensor, const Where& where) const {
   if (tensor.trace_ != serial_) {
     input_error("{}: this tensor is left over from another trace; do not keep tensors in statics", place_of(where));

@@ -22,6 +22,7 @@ class Builder {
 
   Graph& graph() const { return graph_; }
   Tensor tensor(ValueId value) const { return {value, serial_}; }
+  std::vector<Tensor> tensors(const std::vector<ValueId>& values) const;
   ValueId value_of(const Tensor& tensor, const Where& where = Where::current()) const;
 
   /// From now on new nodes get this context, and not the line that wrote them.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace autosp {
 
@@ -12,5 +14,10 @@ enum class Collective : uint8_t {
   all_reduce,      // one in, one out: the sum
   keep_own,        // P in, one out: rank j keeps its chunk j, and nothing is sent
 };
+
+constexpr std::string_view name_of(Collective kind) {
+  constexpr std::array kNames{"all_to_all", "all_gather", "reduce_scatter", "all_reduce", "keep_own"};
+  return kNames[static_cast<size_t>(kind)];
+}
 
 }  // namespace autosp

@@ -20,18 +20,14 @@ double llama3_frequency(const Config& config, const std::string& table, double f
 }  // namespace
 
 Rope rope_from(const Config& config, int64_t head_size) {
-  // As in transformers 5: `rope_scaling` wins over `rope_parameters`, and a key in that table over one outside it.
-  const std::string table = config.has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
-  const auto key = [&](const std::string& name) {
-    if (config.has(table + name)) return table + name;
-    return config.has(name) ? name : "rope_parameters." + name;
-  };
-  const double theta = config.number(key("rope_theta"), 10000);
-  if (theta <= 0) config.reject(key("rope_theta"), "it must be positive");
+  const std::string table = "rope_parameters.";
+  const auto key = [&](const std::string& name) { return config.has(name) ? name : table + name; };
+  const double theta = config.number(table + "rope_theta", 10000);
+  if (theta <= 0) config.reject(table + "rope_theta", "it must be positive");
   if (config.number(key("partial_rotary_factor"), 1) != 1) {
     config.reject(key("partial_rotary_factor"), "rotating only a part of each head is not implemented");
   }
-  const std::string type_key = table + (config.has(table + "rope_type") ? "rope_type" : "type");
+  const std::string type_key = table + "rope_type";
   const std::string type = config.text(type_key, "default");
   if (type != "default" && type != "linear" && type != "llama3") {
     config.reject(type_key, "not implemented; the choices are default, linear and llama3");

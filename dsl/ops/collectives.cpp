@@ -4,13 +4,11 @@
 namespace autosp {
 namespace {
 
-const std::array<Op, 5> kCollectives{{
-    {.name = "all_to_all", .collective = Collective::all_to_all},
-    {.name = "all_gather", .collective = Collective::all_gather},
-    {.name = "reduce_scatter", .collective = Collective::reduce_scatter},
-    {.name = "all_reduce", .collective = Collective::all_reduce},
-    {.name = "keep_own", .collective = Collective::keep_own},
-}};
+constexpr Op op_for(Collective kind) { return {.name = name_of(kind), .collective = kind}; }
+
+constexpr std::array kCollectives{op_for(Collective::all_to_all), op_for(Collective::all_gather),
+                                  op_for(Collective::reduce_scatter), op_for(Collective::all_reduce),
+                                  op_for(Collective::keep_own)};
 
 }  // namespace
 

@@ -9,8 +9,8 @@
 namespace autosp {
 
 /// A model's settings: config.json, with the run file's [model] keys laid over it. Nested keys and list elements are
-/// joined by dots (`rope_scaling.factor`, `layer_types.0`), and a null counts as absent. A key that is missing or has
-/// the wrong type is an InputError that names the file it came from.
+/// joined by dots (`rope_parameters.factor`, `layer_types.0`), and a null counts as absent. A key that is missing or
+/// has the wrong type is an InputError that names the file it came from.
 class Config {
  public:
   using Value = std::variant<bool, int64_t, double, std::string>;

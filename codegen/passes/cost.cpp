@@ -1,0 +1,39 @@
+#include "codegen/passes/cost.h"
+
+#include <algorithm>
+
+#include "dsl/graph/op.h"
+
+namespace autosp::codegen {
+
+CostModel::CostModel(const Target& target)
+    : flops_per_second(target.is_gpu() ? 200e12 : 70e9 * target.threads),
+      memory_bytes_per_second(target.is_gpu() ? 1.6e12 : 10e9 * target.threads),
+      link_bytes_per_second(target.is_gpu() ? 200e9 : 5e9) {}
+
+double CostModel::seconds(const Call& call) const {
+  const Op& op = *call.node.op;
+  if (op.is_view || op.is_source()) return 0;
+  int64_t bytes = 0;
+  for (const auto* values : {&call.node.inputs, &call.node.outputs}) {
+    for (const ValueId value : *values) bytes += call.graph.types[value].bytes();
+  }
+  return std::max(
+      {flops_of(call) / flops_per_second, bytes / memory_bytes_per_second, bytes_sent(call) / link_bytes_per_second});
+}
+
+double flops_of(const Call& call) {
+  double flops = call.node.op->flops ? call.node.op->flops(call) : 0;
+  for (const Node& member : call.node.body) flops += flops_of({call.graph, member});
+  return flops;
+}
+
+int64_t bytes_sent(const Call& call) {
+  const auto kind = call.node.op->collective;
+  if (!kind || kind == Collective::keep_own) return 0;
+  const int64_t ranks = call.node.get<int64_t>("ranks");
+  const int64_t bytes = std::max(call.input(0).bytes(), call.output().bytes());
+  return (kind == Collective::all_reduce ? 2 : 1) * bytes * (ranks - 1) / ranks;
+}
+
+}  // namespace autosp::codegen

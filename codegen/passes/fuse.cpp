@@ -1,0 +1,168 @@
+#include "codegen/passes/fuse.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "codegen/passes/fused_kernel.h"
+#include "dsl/graph/block.h"
+
+namespace autosp::codegen {
+namespace {
+
+/// Delaying a group keeps its inputs alive, so it waits only for a node that is near.
+constexpr int kLongestDelay = 12;
+/// Bounds a kernel's parameters and registers.
+constexpr size_t kMostMembers = 24;
+
+bool is_literal(const Node& node) { return node.op->block.emit && node.inputs.empty(); }
+
+/// Nodes that run together at `position`, an index into the unfused graph. Most other nodes are groups of one.
+struct Group {
+  std::vector<int> members;
+  int position = 0;
+  /// Empty if the group takes no further members.
+  std::optional<BlockDemands> demands;
+  /// Nothing outside has read its results so far, so it may still run later.
+  bool movable = true;
+};
+
+class Fuser {
+ public:
+  Fuser(Graph& graph, bool merge)
+      : graph_(graph),
+        producers_(producers_of(graph)),
+        nodes_(std::exchange(graph.nodes, {})),
+        group_of_(nodes_.size()),
+        emitted_(nodes_.size()) {
+    groups_.reserve(nodes_.size());
+    for (int i = 0; i < std::ssize(nodes_); ++i) place(i, merge);
+  }
+
+  void emit_all() {
+    needed_outside_.resize(graph_.types.size());
+    for (const auto& [name, value] : graph_.results) needed_outside_[value] = true;
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      for (const ValueId input : nodes_[i].inputs) {
+        if (group_of_[producers_[input]] != group_of_[i]) needed_outside_[input] = true;
+      }
+    }
+    std::vector<int> order;
+    for (int i = 0; i < std::ssize(groups_); ++i) {
+      if (!groups_[i].members.empty() && !takes_no_time(nodes_[groups_[i].members[0]])) order.push_back(i);
+    }
+    std::ranges::sort(order, {}, [&](int group) { return groups_[group].position; });
+    for (const int group : order) emit(group);
+    for (const auto& [name, value] : graph_.results) emit(group_of_[producers_[value]]);
+  }
+
+ private:
+  /// Such nodes are emitted where they are first needed.
+  static bool takes_no_time(const Node& node) { return node.op->is_view || node.op->is_source() || is_literal(node); }
+
+  /// The group that writes the memory behind `value`, or -1 if nothing has to.
+  int writer_of(ValueId value) const {
+    const Node& producer = nodes_[producers_[value]];
+    if (producer.op->is_view) return writer_of(producer.inputs[0]);
+    return takes_no_time(producer) ? -1 : group_of_[producers_[value]];
+  }
+
+  /// Whether everything that `node` reads from `group` can be handed over as a tile.
+  bool can_read_tiles(const Node& node, int group) const {
+    const Context& theirs = nodes_[groups_[group].members[0]].context;
+    if (theirs.phase != node.context.phase || theirs.region != node.context.region) return false;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      const ValueId input = node.inputs[i];
+      if (writer_of(input) != group) continue;
+      const Op& producer = *nodes_[producers_[input]].op;
+      if (i < node.op->block.memory_inputs || producer.is_view || producer.block.reach == BlockRule::Reach::column ||
+          matrix_of(graph_.types[input].shape).rows != groups_[group].demands->matrix.rows) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// Moves the members of `from` into `to`, if their blocks agree.
+  bool absorb(int to, int from) {
+    Group& a = groups_[to];
+    Group& b = groups_[from];
+    const auto joint = combine(*a.demands, *b.demands);
+    if (!joint || a.members.size() + b.members.size() > kMostMembers) return false;
+    a.demands = joint;
+    for (const int member : b.members) group_of_[member] = to;
+    a.members.insert(a.members.end(), b.members.begin(), b.members.end());
+    b.members.clear();
+    return true;
+  }
+
+  void place(int index, bool merge) {
+    const Node& node = nodes_[index];
+    group_of_[index] = static_cast<int>(groups_.size());
+    groups_.push_back({{index}, index});
+    if (node.op->block.emit) groups_.back().demands = demands_of({graph_, node});
+
+    std::vector<int> writers;  // the latest first
+    for (const ValueId input : node.inputs) {
+      if (const int w = writer_of(input); w >= 0 && std::ranges::count(writers, w) == 0) writers.push_back(w);
+    }
+    std::ranges::sort(writers, std::greater<>(), [&](int group) { return groups_[group].position; });
+
+    for (const int writer : writers) {
+      Group& theirs = groups_[writer];
+      const int own = group_of_[index];
+      const bool fits = merge && theirs.demands && groups_[own].demands && can_read_tiles(node, writer);
+      // The node can move up to the writer of its last input. Any other writer has to move down to the node.
+      if (fits && writer == writers.front() && absorb(writer, own)) continue;
+      if (fits && theirs.movable && groups_[own].position - theirs.position <= kLongestDelay && absorb(own, writer)) {
+        continue;
+      }
+      theirs.movable = false;
+    }
+  }
+
+  void emit(int index) {
+    if (emitted_[index]) return;
+    emitted_[index] = true;
+    Group& group = groups_[index];
+    std::ranges::sort(group.members);
+    Node node = group.demands ? fused_node(group, index) : nodes_[group.members[0]];
+    for (const ValueId input : node.inputs) emit(group_of_[producers_[input]]);
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  Node fused_node(const Group& group, int index) {
+    Node fused{.op = &kFused, .context = nodes_[group.members[0]].context};
+    for (const int member_index : group.members) {
+      Node member = nodes_[member_index];
+      for (ValueId& input : member.inputs) {
+        if (const Node& producer = nodes_[producers_[input]]; is_literal(producer)) {
+          fused.body.push_back(producer);
+          input = fused.body.back().outputs[0] = graph_.add_value(graph_.types[input]);
+        } else if (group_of_[producers_[input]] != index && std::ranges::count(fused.inputs, input) == 0) {
+          fused.inputs.push_back(input);
+        }
+      }
+      std::ranges::copy_if(member.outputs, std::back_inserter(fused.outputs),
+                           [&](ValueId v) { return needed_outside_[v]; });
+      fused.body.push_back(std::move(member));
+    }
+    return fused;
+  }
+
+  Graph& graph_;
+  std::vector<int> producers_;
+  std::vector<Node> nodes_;
+  std::vector<Group> groups_;
+  std::vector<int> group_of_;
+  std::vector<bool> needed_outside_;
+  std::vector<bool> emitted_;
+};
+
+}  // namespace
+
+Graph fuse(Graph graph, bool merge) {
+  Fuser(graph, merge).emit_all();
+  return graph;
+}
+
+}  // namespace autosp::codegen
