@@ -17,3 +17,14 @@ if(AUTOSP_CUDA)
   add_executable(autosp-sim programs/autosp_sim.cpp)
   target_link_libraries(autosp-sim PRIVATE autosp_sim autosp_formats autosp_cuda_headers)
 endif()
+
+add_library(autosp_devices STATIC device/select.cpp)
+target_link_libraries(autosp_devices PUBLIC autosp_cpu_device autosp_cuda_device)
+
+autosp_sources(sources execute commands)
+add_library(autosp_runtime STATIC ${sources} train/hardware.cpp train/plan.cpp train/trainer.cpp)
+target_link_libraries(autosp_runtime PUBLIC autosp_io autosp_devices autosp_codegen_graph autosp_codegen_gpu ${CMAKE_DL_LIBS})
+
+add_executable(autosp-run programs/autosp_run.cpp)
+target_link_libraries(autosp-run PRIVATE autosp_runtime autosp_models CLI11::CLI11)
+target_compile_definitions(autosp-run PRIVATE AUTOSP_VERSION="${PROJECT_VERSION}")

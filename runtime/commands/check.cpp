@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include <fmt/format.h>
+
+#include "runtime/commands/commands.h"
+#include "runtime/data/shuffle.h"
+#include "runtime/hub/model_folder.h"
+#include "runtime/train/trainer.h"
+
+namespace autosp::runtime {
+namespace {
+
+/// Long enough for several blocks of attention, and a multiple of none.
+constexpr int64_t kLength = 301;
+
+/// Cuts the sizes that Hugging Face's configs have common names for. Head counts stay, since they decide the sharding.
+Config shrunken(Config config, DType dtype) {
+  const auto limit = [&](const std::string& key, int64_t most) {
+    if (config.has(key)) config.set(key, std::min(config.size(key), most));
+  };
+  limit("num_hidden_layers", 2);
+  limit("vocab_size", 515);
+  limit("intermediate_size", 320);
+  if (!config.has("hidden_size") || !config.has("num_attention_heads")) return config;
+
+  // The width can shrink only in a model that reads its head size from a key of its own.
+  config.set("head_dim", config.size("head_dim", config.size("hidden_size") / config.size("num_attention_heads")),
+             "check");
+  trace_model(find_architecture(config), config, {1, kLength, dtype});
+  if (std::ranges::count(config.unread_overrides(), "head_dim") == 0) limit("hidden_size", 128);
+  return config;
+}
+
+/// Each sequence holds two documents.
+Batch random_batch(const RunFile& run, int64_t vocabulary) {
+  const int64_t length = run.training.seq_len;
+  const auto token = [&](int64_t i) { return static_cast<int32_t>(mix_hash(run.training.seed, i) % vocabulary); };
+  Batch batch;
+  for (int64_t i = 0; i < run.training.global_batch_size * length; ++i) {
+    const int64_t index = i % length;
+    const int64_t second = length / 5;
+    const bool is_last = index + 1 == second || index + 1 == length;
+    batch.tokens.push_back(token(i));
+    batch.targets.push_back(is_last ? kNoTarget : token(i + 1));
+    batch.positions.push_back(static_cast<int32_t>(index < second ? index : index - second));
+    batch.target_count += is_last ? 0 : 1;
+  }
+  return batch;
+}
+
+struct Outcome {
+  StepMetrics metrics;
+  std::vector<std::vector<float>> gradients;
+};
+
+Outcome take_step(const RunFile& run, const Plan& plan) {
+  require_present(run, plan.hardware, plan.device_bytes());
+  Trainer trainer(run, plan, random_weights(run.training.seed));
+  Outcome outcome{trainer.step(random_batch(run, plan.vocabulary))};
+  for (const codegen::Weight& weight : plan.step.weights) {
+    trainer.read_gradient(weight, outcome.gradients.emplace_back(count_of(weight.shape)));
+  }
+  return outcome;
+}
+
+/// In the L2 norm. `least` keeps a gradient that should be zero from being judged by its own noise.
+double relative_error(const std::vector<float>& got, const std::vector<float>& expected, double least) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    error += std::pow(double{got[i]} - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error) / std::max(std::sqrt(size), least);
+}
+
+}  // namespace
+
+void check(const RunFile& run, std::FILE* out) {
+  const ModelFolder model(run);
+  const Config full_config = model.config();
+  const Plan full = make_plan(run, full_config);
+  model.reject_unread(full_config);
+  const Config config = shrunken(full_config, full.shape.dtype);
+
+  RunFile small = run;
+  small.training.seq_len = kLength;
+  small.training.global_batch_size = std::min(run.training.global_batch_size, 2 * full.options.mesh.data_ranks());
+  small.plan.sequence = full.options.mesh.sequence_ranks();
+  // The small model would fit without recomputing, so it is given no room, and takes its smallest plan.
+  small.hardware.memory = 0;
+  const Plan plan = make_plan(small, config);
+
+  RunFile plain = small;
+  plain.training.dtype = DType::f32;
+  plain.hardware = {.device = "cpu"};
+  plain.plan = {.recompute = "none"};
+
+  fmt::print(out, "checking {} on {}\n", describe_model(config, plan), describe_ranks(plan));
+  std::fflush(out);
+  const Outcome got = take_step(small, plan);
+  const Outcome expected = take_step(plain, make_plan(plain, config));
+
+  // A GPU multiplies f32 as tf32. Plain bf16 PyTorch is itself off by up to 4e-2.
+  const bool exact = plan.shape.dtype == DType::f32 && !plan.hardware.target.is_gpu();
+  const double tolerance = exact ? 1e-4 : 8e-2;
+  int failures = 0;
+  const auto report = [&](const std::string& name, double error, double most) {
+    const bool close = error <= most;
+    failures += close ? 0 : 1;
+    fmt::print(out, "  {:8.1e}  {}{}\n", error, name, close ? "" : "  WRONG");
+  };
+  fmt::print(out, "relative errors against one CPU rank in float32:\n");
+  report("loss", std::abs(got.metrics.loss / expected.metrics.loss - 1), exact ? 2e-5 : 5e-3);
+  for (size_t i = 0; i < got.gradients.size(); ++i) {
+    report(plan.step.weights[i].name,
+           relative_error(got.gradients[i], expected.gradients[i], 1e-4 * expected.metrics.grad_norm), tolerance);
+  }
+  if (failures > 0) throw std::runtime_error(fmt::format("{} results differ from one CPU rank's", failures));
+  fmt::print(out, "all {} gradients agree to {:g}\n", got.gradients.size(), tolerance);
+}
+
+}  // namespace autosp::runtime

@@ -1,0 +1,33 @@
+// What `autosp-run` can do. Each command reports to `out`, and fails by throwing.
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "runtime/config/run_file.h"
+#include "runtime/train/plan.h"
+
+namespace autosp::runtime {
+
+void train(const RunFile& run, std::FILE* out);
+
+struct PlanRequest {
+  bool json = false;
+  /// Describe the longest sequence that fits, not the run's own.
+  bool longest = false;
+};
+
+void show_plan(const RunFile& run, const PlanRequest& request, std::FILE* out);
+
+/// Writes the graph after each pass, the program, and each kernel at each level.
+void emit(const RunFile& run, const Path& folder, std::FILE* out);
+
+/// Takes one step of a shrunken model on the run's hardware and plan, and compares each gradient with one CPU rank's.
+void check(const RunFile& run, std::FILE* out);
+
+/// "2 CPU ranks of 1 thread, sharing each sequence"
+std::string describe_ranks(const Plan& plan);
+/// "llama, 0.9M parameters, float32"
+std::string describe_model(const Config& config, const Plan& plan);
+
+}  // namespace autosp::runtime

@@ -1,0 +1,81 @@
+#include <cmath>
+#include <stdexcept>
+
+#include <fmt/format.h>
+
+#include "runtime/commands/commands.h"
+#include "runtime/formats/sizes.h"
+#include "runtime/hub/model_folder.h"
+#include "runtime/hub/weights.h"
+#include "runtime/train/progress.h"
+#include "runtime/train/trainer.h"
+
+namespace autosp::runtime {
+namespace {
+
+WeightSource initial_weights(const RunFile& run, const Plan& plan) {
+  if (run.model.init == "random") return random_weights(run.training.seed);
+  const auto stored = std::make_shared<const Weights>(*run.model.from);
+  // Reading nothing checks the name and the shape, so a wrong folder is reported before kernels are compiled.
+  for (const codegen::Weight& weight : plan.step.weights) stored->read(weight.name, weight.shape, 0, {});
+  return [stored](const codegen::Weight& weight, int64_t first, std::span<float> elements) {
+    stored->read(weight.name, weight.shape, first, elements);
+  };
+}
+
+void create_output_folder(const RunFile& run) {
+  std::error_code error;
+  std::filesystem::create_directories(run.output.dir, error);
+  if (error) run.reject("output.dir", fmt::format("cannot create {}: {}", run.output.dir.string(), error.message()));
+}
+
+}  // namespace
+
+void train(const RunFile& run, std::FILE* out) {
+  if (run.output.checkpoint_every) run.reject("output.checkpoint_every", "checkpoints are not implemented");
+  const ModelFolder model(run);
+  const Config config = model.config();
+  const Plan plan = make_plan(run, config);
+  model.reject_unread(config);
+  require_fit(run, plan);
+  require_present(run, plan.hardware, plan.device_bytes());
+  const Dataset data(run, {plan.vocabulary, model.tokenizer()});
+  const WeightSource source = initial_weights(run, plan);
+  create_output_folder(run);
+
+  fmt::print(out, "model  {}\n", describe_model(config, plan));
+  fmt::print(out, "data   {} tokens in {} documents; {} x {} tokens a step\n", data.token_count(),
+             data.document_count(), run.training.global_batch_size, run.training.seq_len);
+  fmt::print(out, "ranks  {}; {} each\n", describe_ranks(plan), format_size(plan.device_bytes()));
+  std::fflush(out);
+
+  Trainer trainer(run, plan, source);
+  const auto& weights = plan.step.weights;
+  std::vector<NamedShape> shapes;
+  shapes.reserve(weights.size());
+  for (const codegen::Weight& weight : weights) shapes.push_back({weight.name, weight.shape});
+
+  MetricsFile log(run.output.dir / "metrics.jsonl");
+  {
+    Progress progress(run.training.steps, out);
+    for (int64_t step = 1; step <= run.training.steps; ++step) {
+      const StepMetrics metrics = trainer.step(data.batch(step));
+      log.append(metrics);
+      progress.show(metrics);
+      if (step == 1 && run.output.gradients) {
+        save_tensors(run.output.dir / "gradients.safetensors", DType::f32, shapes,
+                     [&](size_t i, std::span<float> values) { trainer.read_gradient(weights[i], values); });
+      }
+      if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) {
+        throw std::runtime_error(
+            fmt::format("step {}: the loss is {} and the gradient's norm {}. Try a lower optimizer.lr", step,
+                        metrics.loss, metrics.grad_norm));
+      }
+    }
+  }
+  model.save(run.output.dir / "final", run.output.dtype, shapes,
+             [&](size_t i, std::span<float> values) { trainer.read_weight(weights[i], values); });
+  fmt::print(out, "saved  {}\n", (run.output.dir / "final").string());
+}
+
+}  // namespace autosp::runtime

@@ -1,0 +1,40 @@
+// Runs a compiled program on all ranks. The host sees whole tensors by name, and never how they are divided.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "codegen/program/program.h"
+#include "runtime/device/select.h"
+#include "runtime/execute/ranks.h"
+
+namespace autosp::runtime {
+
+class Executor {
+ public:
+  /// Supplies the elements of a tensor from `first` on, in row-major order. All ranks call it at once.
+  template <class T>
+  using Source = std::function<void(int64_t first, std::span<T> elements)>;
+
+  /// `program` must outlive the executor.
+  Executor(const codegen::Program& program, DeviceKind device, const Target& target);
+
+  /// Each rank asks `source` for its own part only, a bounded piece at a time.
+  template <class T>
+  void write(const std::string& name, const Source<T>& source);
+  void write(const std::string& name, float scalar);
+
+  /// Fills `elements` with the start of an f32 tensor.
+  void read(const std::string& name, std::span<float> elements);
+  float read(const std::string& name);
+
+  /// Runs every step of the program, and returns when all ranks are done.
+  void run();
+
+ private:
+  const codegen::Program& program_;
+  Ranks ranks_;
+};
+
+}  // namespace autosp::runtime

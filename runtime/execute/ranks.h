@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "runtime/device/device.h"
+
+namespace autosp::runtime {
+
+/// A thread for each rank, each holding its device open, driven from one other thread.
+class Ranks {
+ public:
+  using Task = std::function<void(int rank, Device& device)>;
+
+  Ranks(std::unique_ptr<Platform> platform, int count);
+  ~Ranks();
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+
+  /// Runs `task` on every rank and waits for all. If one throws, the others are released from their collectives, and
+  /// the first failure is thrown from this call and from every later one.
+  void run(const Task& task);
+
+ private:
+  void serve(int rank);
+  void attempt(int rank, const std::function<void()>& action);
+  void await_idle();
+  void stop();
+
+  std::unique_ptr<Platform> platform_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  const Task* task_ = nullptr;  // null in a new round means stop
+  int64_t round_ = 0;
+  int busy_ = 0;
+  std::exception_ptr failure_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace autosp::runtime

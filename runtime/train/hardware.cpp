@@ -1,0 +1,71 @@
+#include "runtime/train/hardware.h"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "codegen/support/parallel.h"
+#include "runtime/formats/sizes.h"
+
+namespace autosp::runtime {
+namespace {
+
+constexpr std::array kArchitectures{80, 86, 87, 89, 90, 100, 103, 120, 121};
+
+/// Left to the driver's modules and NCCL's buffers, which the plan does not count.
+constexpr int64_t kGpuReserve = int64_t{2} << 30;
+
+int arch_for(const RunFile& run, const GpuInventory& gpus) {
+  // A GPU runs the code of any earlier architecture, so an unknown one gets the nearest below it.
+  if (!run.hardware.arch) return *std::prev(std::ranges::upper_bound(kArchitectures, std::max(gpus.arch, 80)));
+  const int arch = std::stoi(run.hardware.arch->substr(3));
+  if (std::ranges::count(kArchitectures, arch) == 0) {
+    run.reject("hardware.arch", fmt::format("the choices are sm_{}", fmt::join(kArchitectures, ", sm_")));
+  }
+  return arch;
+}
+
+}  // namespace
+
+Hardware hardware_for(const RunFile& run) {
+  const auto& given = run.hardware;
+  const GpuInventory gpus = given.device.value_or("cuda") == "cuda" ? find_gpus(Driver::real) : GpuInventory();
+  Hardware hardware{.device = *device_named(given.device.value_or(gpus.count > 0 ? "cuda" : "cpu")),
+                    .ranks = given.ranks.value_or(std::max(gpus.count, 1)),
+                    .memory = given.memory};
+  if (hardware.device == DeviceKind::cpu) {
+    hardware.target.threads =
+        static_cast<int>(given.threads.value_or(std::max<int64_t>(1, codegen::usable_cores() / hardware.ranks)));
+    return hardware;
+  }
+  hardware.target.arch = arch_for(run, gpus);
+  if (!hardware.memory && gpus.count > 0)
+    hardware.memory = std::max(gpus.free_bytes - kGpuReserve, gpus.free_bytes / 2);
+  return hardware;
+}
+
+void require_present(const RunFile& run, const Hardware& hardware, int64_t bytes) {
+  const auto require_memory = [&](int64_t available, const char* where) {
+    if (bytes <= available) return;
+    run.reject("training.seq_len", fmt::format("the plan takes {} on each rank, but {} {}", format_size(bytes), where,
+                                               format_size(available)));
+  };
+  if (hardware.device != DeviceKind::cuda) {
+    return require_memory(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / hardware.ranks,
+                          "a rank's share of this machine's memory is");
+  }
+  const GpuInventory gpus = find_gpus(Driver::real);
+  if (gpus.count == 0) {
+    run.reject("hardware.device", fmt::format("there is no GPU to use: {}. Try \"cpu\" or \"cuda-sim\"", gpus.reason));
+  }
+  if (gpus.count < hardware.ranks) run.reject("hardware.ranks", fmt::format("there are only {} GPUs", gpus.count));
+  if (gpus.arch < hardware.target.arch) {
+    run.reject("hardware.arch",
+               fmt::format("{} is sm_{}, and cannot run code for sm_{}", gpus.name, gpus.arch, hardware.target.arch));
+  }
+  require_memory(gpus.free_bytes, "a GPU's free memory is");
+}
+
+}  // namespace autosp::runtime

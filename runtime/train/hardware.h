@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/config/run_file.h"
+#include "runtime/device/select.h"
+
+namespace autosp::runtime {
+
+/// A run file's [hardware], with what it leaves out taken from this machine.
+struct Hardware {
+  DeviceKind device = DeviceKind::cpu;
+  Target target;
+  int64_t ranks = 1;
+  /// What the plan may use on each rank.
+  std::optional<int64_t> memory;
+};
+
+/// The hardware need not be there: a plan for 8 GPUs can be made on a laptop.
+Hardware hardware_for(const RunFile& run);
+
+/// Refuses, before anything is allocated, hardware that this machine lacks or that has less than `bytes` for each rank.
+void require_present(const RunFile& run, const Hardware& hardware, int64_t bytes);
+
+}  // namespace autosp::runtime
