@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "codegen/cpu/prefetch.h"
 #include "codegen/cpu/sweeps.h"
 #include "dsl/support/numbers.h"
 
@@ -22,7 +23,8 @@ class DotEmitter {
         result_(dot.result()),
         extent_(program.extent_of(result_)),
         depth_(program.extent_of(left_).cols),
-        lanes_(extent_.cols == 1 ? 1 : program.simd.lanes) {}
+        lanes_(extent_.cols == 1 ? 1 : program.simd.lanes),
+        upcoming_(regions_after(program, dot)) {}
 
   void emit() {
     // Each block of registers reads its own initial values, which is too many places for a whole expression.
@@ -52,23 +54,41 @@ class DotEmitter {
     } else {
       emit_copy(p_, right_, panel, col, vectors * lanes_);
     }
-    // Blocks of two heights that differ by one, since a short block would wait on the latency of its few sums.
+    const auto next_panel = region_of_panel(p_, right_, b_.CreateNSWAdd(col, p_.index(p_.simd.dot_cols())));
+    const int64_t panels = ceil_div(extent_.cols, p_.simd.dot_cols());
     const int64_t blocks = ceil_div(extent_.rows, p_.simd.dot_rows);
-    const int height = static_cast<int>(extent_.rows / blocks);
-    const int64_t taller = extent_.rows % blocks * (height + 1);
-    const auto emit_blocks = [&](int64_t from, int64_t to, int rows) {
+    Value* blocks_before = b_.CreateMul(b_.CreateUDiv(col, p_.index(p_.simd.dot_cols())), p_.index(blocks));
+
+    // Blocks of two heights that differ by one, since a short block would wait on the latency of its few sums.
+    const auto emit_blocks = [&](int64_t from, int64_t to, int rows, int64_t first_row) {
       if (from == to) return;
-      emit_loop(b_, p_.index(from), p_.index(to), rows,
-                [&](Value* row) { emit_block(panel, row, rows, col, vectors); });
+      emit_loop(b_, p_.index(from), p_.index(to), 1, [&](Value* block) {
+        if (next_panel) emit_prefetch(b_, *next_panel, block, blocks);
+        for (const Region& region : upcoming_) {
+          emit_prefetch(b_, region, b_.CreateNSWAdd(blocks_before, block), panels * blocks);
+        }
+        Value* row = b_.CreateNSWAdd(b_.CreateNSWMul(block, p_.index(rows)), p_.index(first_row));
+        emit_block(panel, row, rows, col, vectors);
+      });
     };
-    emit_blocks(0, taller, height + 1);
-    emit_blocks(taller, extent_.rows, height);
+    const int height = static_cast<int>(extent_.rows / blocks);
+    const int64_t taller = extent_.rows % blocks;
+    emit_blocks(0, taller, height + 1, 0);
+    emit_blocks(taller, blocks, height, taller);
   }
 
+  /// A stored initial value is added last: it has the whole depth to arrive in, and a sum over many dots loses less.
   void emit_block(const Matrix& panel, Value* row, int rows, Value* col, int vectors) const {
-    LlvmValues sums;
-    for (int i = 0; i < rows * vectors; ++i)
-      sums.push_back(p_.evaluate(initial_, site(row, i / vectors, col, i % vectors)));
+    const auto site_of = [&](int sum) { return site(row, sum / vectors, col, sum % vectors); };
+    const bool add_last = p_.storage.buffers[initial_].has_value();
+    LlvmValues sums(rows * vectors, llvm::Constant::getNullValue(llvm_type(b_.getContext(), DType::f32, lanes_)));
+    for (int i = 0; i < rows * vectors; ++i) {
+      if (!add_last) {
+        sums[i] = p_.evaluate(initial_, site_of(i));
+      } else if (i % vectors * lanes_ * bytes_of(DType::f32) % kCacheLine == 0) {
+        emit_prefetch(b_, p_.address_of(p_.matrix_of(initial_), site_of(i)), Cache::first_level);
+      }
+    }
 
     const int64_t unroll = std::gcd(depth_, 2);
     sums = emit_loop(b_, p_.index(0), p_.index(depth_), unroll, sums, [&](Value* k, LlvmValues next) {
@@ -87,8 +107,10 @@ class DotEmitter {
       return next;
     });
 
-    const Matrix result = p_.matrix_of(result_);
-    for (int i = 0; i < rows * vectors; ++i) p_.write(result, site(row, i / vectors, col, i % vectors), sums[i]);
+    for (int i = 0; i < rows * vectors; ++i) {
+      if (add_last) sums[i] = b_.CreateFAdd(sums[i], p_.evaluate(initial_, site_of(i)));
+      p_.write(p_.matrix_of(result_), site_of(i), sums[i]);
+    }
   }
 
   const Program& p_;
@@ -100,6 +122,7 @@ class DotEmitter {
   tile::Extent extent_;
   int64_t depth_;
   int lanes_;
+  std::vector<Region> upcoming_;
 };
 
 }  // namespace

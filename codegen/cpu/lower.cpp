@@ -38,18 +38,14 @@ void emit_kernel_loop(Program& p, const Instruction& loop) {
   const auto iteration = [&](llvm::Value* index, const LlvmValues& carried) {
     p.scalars[loop.body.arguments[0]] = index;
     receive(loop.body.arguments.data() + 1, carried);
+    p.open_loops.push_back(&loop);
     emit_block(p, loop.body);
+    p.open_loops.pop_back();
     return hand_over(loop.body.yields.data());
   };
   const LlvmValues initial = hand_over(loop.operands.data() + tile::kFirstCarried);
   receive(loop.results.data(), emit_loop(p.builder, p.scalars[loop.operands[tile::kFrom]],
                                          p.scalars[loop.operands[tile::kTo]], loop.step, initial, iteration));
-}
-
-llvm::Value* emit_scalar(const Program& p, const Instruction& in) {
-  if (in.op == Opcode::constant) return emit_constant(p.builder.getContext(), in, p.kernel.types[in.result()].dtype);
-  if (in.op == Opcode::program_id) return p.builder.GetInsertBlock()->getParent()->getArg(kFirstProgramId + in.axis);
-  return p.compute(in, p.origin());
 }
 
 void emit_block(Program& p, const tile::Block& block) {
@@ -61,7 +57,7 @@ void emit_block(Program& p, const tile::Block& block) {
     } else if (writes_memory(in.op)) {
       emit_write(p, in);
     } else if (p.extent_of(in.result()).is_scalar()) {
-      p.scalars[in.result()] = emit_scalar(p, in);
+      p.scalars[in.result()] = p.compute(in, p.origin());
     } else if (p.storage.buffers[in.result()]) {
       emit_stored(p, in);
     }
@@ -81,6 +77,7 @@ void emit_function(llvm::Module& module, const tile::Kernel& kernel, const Stora
   Program program{.kernel = kernel, .storage = storage, .simd = simd, .builder = b};
   program.scratch = function->getArg(kScratch);
   program.spare_vector = b.CreateAlloca(llvm::ArrayType::get(b.getInt64Ty(), simd.lanes * kMaxInterleave));
+  for (const int axis : {0, 1, 2}) program.program_ids[axis] = function->getArg(kFirstProgramId + axis);
   program.scalars.resize(kernel.types.size());
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     program.parameters.push_back(

@@ -18,12 +18,6 @@ llvm::Type* buffer_type(Builder& b, DType dtype, int lanes) {
   return llvm_type(b.getContext(), is_float(dtype) ? DType::f32 : std::max(dtype, DType::i32), lanes);
 }
 
-llvm::Value* address_of(Builder& b, const Matrix& matrix, const Site& site) {
-  llvm::Type* element = buffer_type(b, matrix.dtype, 0);
-  llvm::Value* row = b.CreateInBoundsGEP(llvm::ArrayType::get(element, matrix.row_stride), matrix.start, site.index[0]);
-  return b.CreateInBoundsGEP(element, row, site.index[1]);
-}
-
 /// The values of one site, each computed once.
 class Evaluator {
  public:
@@ -37,6 +31,8 @@ class Evaluator {
 
   llvm::Value* compute(const tile::Instruction& in) {
     switch (in.op) {
+      case Opcode::constant: return emit_constant(b_.getContext(), in, p_.kernel.types[in.result()].dtype);
+      case Opcode::program_id: return p_.program_ids[in.axis];
       case Opcode::iota: return emit_iota(in.axis);
       case Opcode::load: return emit_load(p_, in, site_);
       case Opcode::broadcast: {
@@ -91,15 +87,21 @@ Matrix Program::matrix_of(tile::Value value) const {
   return matrix_at(*storage.buffers[value], kernel.types[value].dtype);
 }
 
+llvm::Value* Program::address_of(const Matrix& matrix, const Site& site) const {
+  llvm::Type* element = buffer_type(builder, matrix.dtype, 0);
+  llvm::Type* row = llvm::ArrayType::get(element, matrix.row_stride);
+  return builder.CreateInBoundsGEP(element, builder.CreateInBoundsGEP(row, matrix.start, site.index[0]), site.index[1]);
+}
+
 llvm::Value* Program::read(const Matrix& matrix, const Site& site) const {
   llvm::Value* vector = builder.CreateAlignedLoad(buffer_type(builder, matrix.dtype, site.lanes),
-                                                  address_of(builder, matrix, site), kElementAlignment);
+                                                  address_of(matrix, site), kElementAlignment);
   return matrix.dtype == DType::boolean ? builder.CreateIsNeg(vector) : vector;
 }
 
 void Program::write(const Matrix& matrix, const Site& site, llvm::Value* vector) const {
   if (matrix.dtype == DType::boolean) vector = builder.CreateSExt(vector, buffer_type(builder, DType::i32, site.lanes));
-  builder.CreateAlignedStore(vector, address_of(builder, matrix, site), kElementAlignment);
+  builder.CreateAlignedStore(vector, address_of(matrix, site), kElementAlignment);
 }
 
 llvm::Value* Program::evaluate(tile::Value value, const Site& site) const {

@@ -34,7 +34,9 @@ struct Program {
   /// Stack space for a vector that is taken apart or put together.
   llvm::Value* spare_vector = nullptr;
   LlvmValues parameters;
-  LlvmValues scalars;  // by Value
+  std::array<llvm::Value*, 3> program_ids{};
+  LlvmValues scalars;  // by Value; null until they are emitted
+  std::vector<const tile::Instruction*> open_loops;
 
   tile::Extent extent_of(tile::Value value) const { return kernel.types[value].extent; }
   llvm::Value* index(int64_t i) const { return builder.getInt64(i); }
@@ -43,6 +45,7 @@ struct Program {
   Matrix matrix_at(const Buffer& buffer, DType dtype) const;
   /// The buffer of a stored tile.
   Matrix matrix_of(tile::Value value) const;
+  llvm::Value* address_of(const Matrix& matrix, const Site& site) const;
   llvm::Value* read(const Matrix& matrix, const Site& site) const;
   void write(const Matrix& matrix, const Site& site, llvm::Value* vector) const;
 

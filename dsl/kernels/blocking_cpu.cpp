@@ -6,16 +6,37 @@
 namespace autosp::kernels {
 namespace {
 
+// Sizes are tuned on Zen 3 (32 KiB and 512 KiB caches), with autosp-bench.
+
 /// The smallest multiple of 16 that covers `size` in as few blocks as `limit` would.
 int64_t even_block(int64_t size, int64_t limit) { return round_up(ceil_div(size, ceil_div(size, limit)), 16); }
 
-Blocking matmul(const Target& /*target*/, const MatmulShape& shape) {
-  return {even_block(shape.m, 192), even_block(shape.n, 256), even_block(shape.k, 256)};
+/// The block with which the busiest thread has least to do, counting padding and the copying of operands.
+Blocking matmul(const Target& target, const MatmulShape& shape) {
+  // The result, the left operand and the next one to come then fit the second-level cache together.
+  constexpr int64_t kMaxRows = 192;
+  constexpr int64_t kMaxCols = 256;
+  constexpr int64_t kMaxDepth = 128;
+  // Copying an element takes about as long as this many multiply-adds.
+  constexpr int64_t kCopyCost = 8;
+  Blocking best{.depth = std::min(shape.k, even_block(shape.k, kMaxDepth))};
+  int64_t least = INT64_MAX;
+  for (int64_t rows = 8; rows <= kMaxRows; rows += 8) {
+    for (int64_t cols = 16; cols <= kMaxCols; cols += 16) {
+      const int64_t turns = ceil_div(ceil_div(shape.m, rows) * ceil_div(shape.n, cols), target.threads);
+      const int64_t cost = turns * (rows * cols + kCopyCost * (rows + cols));
+      if (cost >= least) continue;
+      least = cost;
+      best.rows = rows;
+      best.cols = cols;
+    }
+  }
+  return best;
 }
 
 Blocking attention(const Target& /*target*/, AttentionPass /*pass*/, int64_t length, int64_t head_size,
                    DType /*dtype*/) {
-  const int64_t block = std::min<int64_t>(128, round_up(length, 16));
+  const int64_t block = even_block(length, 128);
   return {block, head_size, block};
 }
 

@@ -1,0 +1,154 @@
+#include "codegen/cpu/prefetch.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <span>
+
+#include "codegen/cpu/arithmetic.h"
+#include "dsl/support/numbers.h"
+
+namespace autosp::codegen {
+
+using llvm::Value;
+using tile::Instruction;
+using tile::Opcode;
+
+namespace {
+
+/// Works out addresses ahead of their time.
+class Lookahead {
+ public:
+  explicit Lookahead(const Program& program) : p_(program), b_(program.builder) {}
+
+  void assume(tile::Value value, Value* future) { known_[value] = future; }
+
+  std::optional<Region> region_of(const Instruction& in, Value* wanted) {
+    const auto [dtype, extent] = p_.kernel.types[in.op == Opcode::load ? in.result() : in.operands[tile::kStored]];
+    if (extent.cols <= 1 || in.access.col_stride != 1) return std::nullopt;
+    const int64_t size = bytes_of(dtype);
+    Value* start = p_.parameters[in.access.parameter];
+    for (const tile::AccessOperand operand : {tile::kOffset, tile::kRow, tile::kCol}) {
+      Value* steps = predict(in.operands[operand]);
+      if (!steps) return std::nullopt;
+      const int64_t stride = operand == tile::kRow ? in.access.row_stride : 1;
+      start = b_.CreatePtrAdd(start, b_.CreateMul(b_.CreateSExt(steps, b_.getInt64Ty()), p_.index(stride * size)));
+    }
+    return Region{start, extent.rows, extent.cols * size, in.access.row_stride * size, wanted};
+  }
+
+ private:
+  /// Null for a tile, and for what depends on a load or a loop that is yet to run.
+  Value* predict(tile::Value value) {
+    if (const auto found = known_.find(value); found != known_.end()) return found->second;
+    const Instruction* in = p_.storage.definitions[value];
+    if (!in || !p_.extent_of(value).is_scalar()) return p_.scalars[value];
+    if (in->operands.empty()) return p_.compute(*in, p_.origin());
+    if (!is_pointwise(in->op)) return p_.scalars[value];
+    LlvmValues operands;
+    for (const tile::Value operand : in->operands) operands.push_back(predict(operand));
+    if (std::ranges::count(operands, nullptr) > 0) return known_[value] = nullptr;
+    return known_[value] = emit_arithmetic(b_, in->op, operands, p_.kernel.types[value].dtype);
+  }
+
+  const Program& p_;
+  Builder& b_;
+  std::map<tile::Value, Value*> known_;
+};
+
+std::span<const Instruction> rest_of(const tile::Block& block, const Instruction& in) {
+  return std::span(block.instructions).subspan(&in - block.instructions.data() + 1);
+}
+
+/// Whether a right operand is fetched whole, and not a panel ahead: an eighth of a 512 KiB second-level cache.
+bool is_small(const Region& region) { return region.rows * region.row_bytes <= 64 << 10; }
+
+/// The load behind a dot's inlined right operand, directly or through a transpose.
+const Instruction* panel_load(const Program& p, tile::Value right) {
+  if (p.storage.buffers[right]) return nullptr;
+  const Instruction* in = p.storage.definitions[right];
+  if (in->op == Opcode::transpose) return panel_load(p, in->operands[0]);
+  return in->op == Opcode::load ? in : nullptr;
+}
+
+}  // namespace
+
+std::vector<Region> regions_after(const Program& p, const Instruction& dot) {
+  std::vector<Region> regions;
+  // Returns whether no dot or loop ended the search.
+  const auto search = [&](std::span<const Instruction> code, Lookahead lookahead, Value* wanted) {
+    const auto stop =
+        std::ranges::find_if(code, [](const Instruction& in) { return in.op == Opcode::dot || in.op == Opcode::loop; });
+    const Instruction* by_panels =
+        stop != code.end() && stop->op == Opcode::dot ? panel_load(p, stop->operands[1]) : nullptr;
+    std::set<std::tuple<int, tile::Value, tile::Value, tile::Value>> seen;
+    for (const Instruction& in : std::span(code.begin(), stop)) {
+      if (!is_access(in.op)) continue;
+      if (!seen.emplace(in.access.parameter, in.operands[0], in.operands[1], in.operands[2]).second) continue;
+      const auto region = lookahead.region_of(in, wanted);
+      if (region && (&in != by_panels || is_small(*region))) regions.push_back(*region);
+    }
+    return stop == code.end();
+  };
+  const auto block_at = [&](size_t depth) -> const tile::Block& {
+    return depth == 0 ? p.kernel.body : p.open_loops[depth - 1]->body;
+  };
+
+  Builder& b = p.builder;
+  const size_t depth = p.open_loops.size();
+  if (!search(rest_of(block_at(depth), dot), Lookahead(p), b.getTrue()) || depth == 0) return regions;
+  const Instruction& loop = *p.open_loops.back();
+  Value* next = b.CreateAdd(p.scalars[loop.body.arguments[0]], b.getInt32(loop.step));
+  Value* repeats = b.CreateICmpSLT(next, p.scalars[loop.operands[tile::kTo]]);
+  Lookahead next_iteration(p);
+  next_iteration.assume(loop.body.arguments[0], next);
+  search(loop.body.instructions, next_iteration, repeats);
+  search(rest_of(block_at(depth - 1), loop), Lookahead(p), b.CreateNot(repeats));
+  return regions;
+}
+
+std::optional<Region> region_of_panel(const Program& p, tile::Value right, Value* col) {
+  const Instruction* load = panel_load(p, right);
+  if (!load) return std::nullopt;
+  Builder& b = p.builder;
+  std::optional<Region> region = Lookahead(p).region_of(*load, b.CreateICmpSLT(col, p.index(p.extent_of(right).cols)));
+  if (!region || is_small(*region)) return std::nullopt;
+  const bool transposed = load->result() != right;
+  const int64_t size = bytes_of(p.kernel.types[right].dtype);
+  region->start = b.CreatePtrAdd(region->start, b.CreateMul(col, p.index(transposed ? region->stride_bytes : size)));
+  if (transposed) {
+    region->rows = p.simd.dot_cols();
+  } else {
+    region->row_bytes = p.simd.dot_cols() * size;
+  }
+  return region;
+}
+
+void emit_prefetch(Builder& b, Value* address, Cache into) {
+  b.CreateIntrinsic(llvm::Intrinsic::prefetch, {b.getPtrTy()},
+                    {address, /*write=*/b.getInt32(0), b.getInt32(static_cast<int>(into)), /*data=*/b.getInt32(1)});
+}
+
+void emit_prefetch(Builder& b, const Region& region, Value* part, int64_t parts) {
+  // A share is some whole rows, or a piece of one.
+  const int64_t row_lines = ceil_div(region.row_bytes, kCacheLine);
+  const int64_t rows = ceil_div(region.rows, parts);
+  const int64_t lines = ceil_div(row_lines, std::max<int64_t>(parts / region.rows, 1));
+  const int64_t pieces = ceil_div(row_lines, lines);
+  // More requests than a core can have in flight would only hold up the dot.
+  constexpr int64_t kMaxLines = 24;
+  if (rows * lines > kMaxLines) return;
+
+  Value* in_region = b.CreateICmpULT(part, b.getInt64(ceil_div(region.rows, rows) * pieces));
+  emit_if(b, b.CreateAnd(region.wanted, in_region), [&] {
+    Value* down = b.CreateMul(b.CreateUDiv(part, b.getInt64(pieces)), b.getInt64(rows * region.stride_bytes));
+    Value* along = b.CreateMul(b.CreateURem(part, b.getInt64(pieces)), b.getInt64(lines * kCacheLine));
+    Value* first = b.CreatePtrAdd(region.start, b.CreateAdd(down, along));
+    for (int64_t i = 0; i < rows * lines; ++i) {
+      Value* offset = b.getInt64(i / lines * region.stride_bytes + i % lines * kCacheLine);
+      emit_prefetch(b, b.CreatePtrAdd(first, offset), Cache::second_level);
+    }
+  });
+}
+
+}  // namespace autosp::codegen
