@@ -16,3 +16,7 @@ target_link_libraries(autosp_codegen_cpu PUBLIC autosp_codegen_common PRIVATE au
 autosp_sources(sources passes sharding program)
 add_library(autosp_codegen_graph STATIC pipeline.cpp ${sources})
 target_link_libraries(autosp_codegen_graph PUBLIC autosp_codegen_common)
+
+autosp_sources(sources gpu)
+add_library(autosp_codegen_gpu STATIC ${sources})
+target_link_libraries(autosp_codegen_gpu PUBLIC autosp_codegen_common PRIVATE autosp_codegen_llvm)

@@ -95,14 +95,16 @@ void query_block(const Backward& b, const Blocking& block, const Tile& batch, co
   const Tile q = head_of(b.a.q, batch, group, member).load({query, 0}, block.extent());
   const Tile d_out = head_of(b.d.out, batch, group, member).load({query, 0}, block.extent());
   const Tile lse = b.a.lse[batch][group][member].reshape({-1, 1}).load({query, 0}, {block.rows, 1});
-  const Tile delta = b.delta[batch][group][member].reshape({-1, 1}).load({query, 0}, {block.rows, 1});
+  const Tile minus_delta = -b.delta[batch][group][member].reshape({-1, 1}).load({query, 0}, {block.rows, 1});
   Var dq = full(block.extent(), 0.0);
   mask.for_keys_of(query, block, [&](const Tile& key, bool masked) {
     const Tile k = head_of(b.a.k, batch, group).load({key, 0}, {block.depth, block.cols});
     const Tile v = head_of(b.a.v, batch, group).load({key, 0}, {block.depth, block.cols});
     Var weight = exp2(dot(q, transpose(k)) * b.score_scale() - lse);
     if (masked) weight = where(mask.visible(query, key, {block.rows, block.depth}, 0), weight, 0.0);
-    dq = dot(cast(weight * (dot(d_out, transpose(v)) - delta), b.a.q.dtype()), k, dq);
+    // Starting the sums at -delta saves a subtraction for each score.
+    const Tile d_weight = dot(d_out, transpose(v), full({block.rows, block.depth}, minus_delta));
+    dq = dot(cast(weight * d_weight, b.a.q.dtype()), k, dq);
   });
   head_of(b.d.q, batch, group, member).store({query, 0}, dq * b.a.scale);
 }

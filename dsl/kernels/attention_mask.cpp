@@ -34,6 +34,9 @@ Tile AttentionMask::first_key(const Tile& query, const Tile& position) const {
   return window_ ? query - minimum(position, window_ - 1) : query - position;
 }
 
+// Here and below, bounds that hold anyway are spelled out: they let the compiler drop the main loops' bounds checks.
+Tile AttentionMask::first_key(const Tile& query) const { return maximum(first_key(query, positions_.at(0, query)), 0); }
+
 Tile AttentionMask::end_of_queries(const Tile& key) const {
   // A binary search for the last query that sees the key.
   const int rounds = std::bit_width(static_cast<uint64_t>(length_));
@@ -44,13 +47,13 @@ Tile AttentionMask::end_of_queries(const Tile& key) const {
     last = where(first_key(candidate) <= key, candidate, last);
     stride = stride / 2;
   }
-  return last + 1;
+  return minimum(last + 1, length_);
 }
 
 void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const Step& step) const {
   const Tile last = minimum(query + (block.rows - 1), length_ - 1);
   sweep(align_down(first_key(query), block.depth), align_up(first_key(last), block.depth),
-        align_down(query + 1, block.depth), last + 1, block, step);
+        align_down(minimum(query + 1, length_), block.depth), last + 1, block, step);
 }
 
 void AttentionMask::for_queries_of(const Tile& key, const Blocking& block, const Step& step) const {

@@ -26,7 +26,7 @@ class AttentionMask {
 
  private:
   tile::Tile first_key(const tile::Tile& query, const tile::Tile& position) const;
-  tile::Tile first_key(const tile::Tile& query) const { return first_key(query, positions_.at(0, query)); }
+  tile::Tile first_key(const tile::Tile& query) const;
   /// The first query after `key` that does not see it.
   tile::Tile end_of_queries(const tile::Tile& key) const;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "dsl/kernels/blocking.h"
 #include "dsl/support/numbers.h"
@@ -8,16 +9,45 @@ namespace {
 
 int64_t fit(int64_t size, int64_t least, int64_t most) { return std::clamp(next_power_of_two(size), least, most); }
 
-Blocking matmul(const Target& /*target*/, const MatmulShape& shape) {
-  const int64_t rows = fit(shape.m, 64, 128);
-  const int64_t cols = fit(shape.n, 64, 128);
-  return {rows, cols, shape.dtype == DType::bf16 ? 32 : 16, rows * cols > 64 * 128 ? 8 : 4, 4};
+/// About as many as an H100 has, and more than an A100.
+constexpr int64_t kMultiprocessors = 132;
+/// The sums that a warp can keep in its registers, at 128 a thread, and still have room for operands.
+constexpr int64_t kSumsInWarp = 128 * 32;
+
+Blocking matmul(const Target& target, const MatmulShape& shape) {
+  const int64_t bytes = bytes_of(shape.dtype);
+  // One program that fills a multiprocessor reuses its operands best, if there are enough such programs.
+  const Blocking wide{128, 256, 128 / bytes, 8, 3};
+  const bool wide_fits = (wide.rows + wide.cols) * wide.depth * bytes * wide.stages <= target.shared_bytes();
+  if (wide_fits && (shape.m / wide.rows) * (shape.n / wide.cols) >= 2 * kMultiprocessors) return wide;
+  // Otherwise two share a multiprocessor, and its shared memory.
+  return {fit(shape.m, 32, 128), fit(shape.n, 32, 128), 64 / bytes, 4, wide_fits ? 4 : 3};
 }
 
-Blocking attention(const Target& /*target*/, AttentionPass pass, int64_t /*length*/, int64_t head_size,
-                   DType /*dtype*/) {
+Blocking attention(const Target& target, AttentionPass pass, int64_t length, int64_t head_size, DType dtype) {
   const int64_t head = next_power_of_two(head_size);
-  return pass == AttentionPass::forward ? Blocking{128, head, 64, 8, 2} : Blocking{64, head, 32, 4, 2};
+  // The [rows, head] tiles that a program reads once and keeps (Q; Q and dO; K and V), and those that it sums.
+  const int64_t kept = pass == AttentionPass::forward ? 1 : 2;
+  const int64_t summed = pass == AttentionPass::key_gradient ? 2 : 1;
+  // A warp takes 16 rows, unless their sums are too many. Warps that share rows pass weights through shared memory.
+  const int64_t sharing = ceil_div(16 * head * summed, kSumsInWarp);
+  // Positions and row statistics take up to three buffers of 1 KiB.
+  const auto shared_bytes = [&](const Blocking& b) {
+    const int64_t weights = sharing > 1 ? b.rows * b.depth : 0;
+    return ((kept * b.rows + 2 * b.stages * b.depth) * head + weights) * bytes_of(dtype) + (3 << 10);
+  };
+
+  // From best to smallest: rows, depth, stages.
+  constexpr std::array<std::array<int, 3>, 8> kChoices{
+      {{128, 64, 3}, {128, 64, 2}, {128, 32, 2}, {64, 32, 2}, {64, 16, 2}, {32, 16, 2}, {32, 16, 1}, {16, 16, 1}}};
+  const int64_t longest = fit(length, 16, 128 / sharing);
+  Blocking blocking;
+  for (const auto& [most_rows, depth, stages] : kChoices) {
+    const int64_t rows = std::min<int64_t>(most_rows, longest);
+    blocking = {rows, head, std::min<int64_t>(depth, rows), static_cast<int>(rows / 16 * sharing), stages};
+    if (shared_bytes(blocking) <= target.shared_bytes()) break;
+  }
+  return blocking;
 }
 
 Blocking pointwise(const Target& /*target*/, int64_t rows, int64_t cols, bool whole_rows) {
@@ -27,7 +57,7 @@ Blocking pointwise(const Target& /*target*/, int64_t rows, int64_t cols, bool wh
   return {fit(rows, 1, std::max<int64_t>(1, warps * 32 * 8 / width)), width, 1, warps};
 }
 
-// A few programs for each of an H100's 132 multiprocessors.
+// A few programs for each multiprocessor.
 int64_t parallelism(const Target& /*target*/) { return 512; }
 
 }  // namespace

@@ -1,0 +1,148 @@
+#include "codegen/gpu/emit/arithmetic.h"
+
+#include <optional>
+
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "codegen/gpu/emit/shared_memory.h"
+
+namespace autosp::codegen::gpu {
+
+using tile::Opcode;
+namespace intrinsic = llvm::Intrinsic;
+
+namespace {
+
+/// Division and square root are within 2 ulp: the correctly rounded forms call a subroutine, which costs registers.
+llvm::Value* pointwise(Builder& b, Opcode op, const LlvmValues& x, DType result) {
+  switch (op) {
+    case Opcode::exp2: return b.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz, {b.getFloatTy()}, x);
+    case Opcode::log2: return b.CreateIntrinsic(intrinsic::nvvm_lg2_approx_f, x);
+    case Opcode::rsqrt: return b.CreateIntrinsic(intrinsic::nvvm_rsqrt_approx_f, x);
+    case Opcode::sqrt: return b.CreateIntrinsic(intrinsic::nvvm_sqrt_approx_f, x);
+    default:
+      if (op == Opcode::div && is_float(result)) return b.CreateIntrinsic(intrinsic::nvvm_div_full, x);
+      return emit_pointwise(b, op, x, result);
+  }
+}
+
+llvm::Value* compute_element(Thread& thread, const Step& step, Point point) {
+  static constexpr std::array kProgramIds{intrinsic::nvvm_read_ptx_sreg_ctaid_x, intrinsic::nvvm_read_ptx_sreg_ctaid_y,
+                                          intrinsic::nvvm_read_ptx_sreg_ctaid_z};
+  Builder& b = thread.builder;
+  const DType dtype = thread.place(step.result()).dtype;
+  switch (step.op) {
+    case Opcode::constant: return emit_constant(b.getContext(), {.integer = step.integer, .real = step.real}, dtype);
+    case Opcode::program_id: return b.CreateIntrinsic(kProgramIds.at(step.axis), {});
+    case Opcode::iota:
+      return b.CreateAdd(thread.coordinate(step.layout, step.axis), b.getInt32(point.along(step.axis)));
+    default:
+      LlvmValues operands;
+      for (const Id operand : step.operands) operands.push_back(thread.at(operand, point));
+      return pointwise(b, step.op, operands, dtype);
+  }
+}
+
+/// The value of the lane whose number differs from this one's by `lanes`.
+llvm::Value* from_other_lane(Thread& thread, llvm::Value* value, uint32_t lanes) {
+  Builder& b = thread.builder;
+  LlvmValues words = thread.pack({value});
+  for (llvm::Value*& word : words) {
+    word = b.CreateIntrinsic(intrinsic::nvvm_shfl_sync_bfly_i32,
+                             {b.getInt32(~0U), word, b.getInt32(lanes), b.getInt32(kLanes - 1)});
+  }
+  return thread.unpack(words, value->getType())[0];
+}
+
+/// The left or right operand of a dot, in registers or in shared memory.
+class DotOperand {
+ public:
+  DotOperand(Thread& thread, const Step& step, int position)
+      : thread_(thread), mma_(step.mma), id_(step.operands[position]), depth_axis_(1 - position) {
+    const Layout& layout = position == 0 ? mma_.left : mma_.right;
+    // One instruction takes four words from the left, and two from the right.
+    const int bits = 2 - position + (mma_.shape.dtype == DType::bf16 ? 1 : 0);
+    registers_.assign(layout.reg.begin(), layout.reg.begin() + bits);
+    if (mma_.shape.k < mma_.depth()) thread_depth_ = thread.coordinate(layout, depth_axis_);
+    if (thread.place(id_).buffer) {
+      reader_.emplace(thread, id_, fitted(layout, position == 0 ? mma_.shape.left() : mma_.shape.right()));
+    }
+  }
+
+  /// The words for the instruction whose operand starts at `first`.
+  const LlvmValues& words(Point first) {
+    LlvmValues& words = words_[first];
+    if (!words.empty()) return words;
+    LlvmValues elements;
+    for (uint32_t i = 0; i < 1U << registers_.size(); ++i) elements.push_back(element(first ^ point_of(registers_, i)));
+    return words = thread_.pack(elements);
+  }
+
+ private:
+  llvm::Value* element(Point point) {
+    Builder& b = thread_.builder;
+    llvm::Value* value = reader_ ? reader_->at(point) : thread_.at(id_, point);
+    if (thread_depth_) {
+      llvm::Value* exists = b.CreateICmpSLT(thread_depth_, b.getInt32(mma_.shape.k - point.along(depth_axis_)));
+      value = b.CreateSelect(exists, value, llvm::Constant::getNullValue(value->getType()));
+    }
+    return mma_.shape.dtype == DType::f32 ? b.CreateIntrinsic(intrinsic::nvvm_f2tf32_rna, {value}) : value;
+  }
+
+  Thread& thread_;
+  const Mma& mma_;
+  Id id_;
+  int depth_axis_;
+  Bases registers_;
+  /// Set if the dot is shallower than one instruction.
+  llvm::Value* thread_depth_ = nullptr;
+  std::optional<SharedReader> reader_;
+  std::map<Point, LlvmValues> words_;
+};
+
+}  // namespace
+
+void emit_compute(Thread& thread, const Step& step) {
+  for_each_group(step, {},
+                 [&](Point point) { thread.at(step.result(), point) = compute_element(thread, step, point); });
+}
+
+void emit_reduce(Thread& thread, const Step& step) {
+  const auto merge = [&](llvm::Value* a, llvm::Value* b) {
+    const Opcode op = step.op == Opcode::reduce_sum ? Opcode::add : Opcode::max;
+    return emit_pointwise(thread.builder, op, {a, b}, thread.place(step.result()).dtype);
+  };
+  const Bases line = restricted(step.layout, Point::on(step.axis, ~0)).reg;
+  for_each_group(step, line, [&](Point first) {
+    // Pairwise, which keeps both the rounding error and the chain of dependent instructions short.
+    LlvmValues values = thread.gather(step.operands[0], first, line);
+    for (size_t count = values.size() / 2; count > 0; count /= 2) {
+      for (size_t i = 0; i < count; ++i) values[i] = merge(values[2 * i], values[2 * i + 1]);
+    }
+    llvm::Value* total = values[0];
+    for (int bit = 0; bit < kLaneBits; ++bit) {
+      if (step.layout.lane[bit].along(step.axis)) total = merge(total, from_other_lane(thread, total, 1U << bit));
+    }
+    thread.at(step.result(), first) = total;
+  });
+}
+
+void emit_mma(Thread& thread, const Step& step) {
+  const Mma& mma = step.mma;
+  const auto instruction = mma.shape.dtype == DType::bf16 ? intrinsic::nvvm_mma_m16n8k16_row_col_bf16
+                                                          : intrinsic::nvvm_mma_m16n8k8_row_col_tf32;
+  const Bases sums(mma.result.reg.begin(), mma.result.reg.begin() + 2);
+  DotOperand left(thread, step, 0);
+  DotOperand right(thread, step, 1);
+  for (int32_t k = 0; k < mma.shape.k; k += mma.depth()) {
+    for_each_group(step, sums, [&](Point first) {
+      LlvmValues operands = left.words({first.row, k});
+      llvm::append_range(operands, right.words({k, first.col}));
+      llvm::append_range(operands, thread.gather(k == 0 ? step.operands[2] : step.result(), first, sums));
+      thread.scatter(step.result(), first, sums,
+                     thread.parts_of(thread.builder.CreateIntrinsic(instruction, operands)));
+    });
+  }
+}
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,130 @@
+#include "codegen/gpu/emit/emit.h"
+
+#include <cctype>
+#include <mutex>
+
+#include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Support/CommandLine.h>
+
+#include "codegen/gpu/emit/arithmetic.h"
+#include "codegen/gpu/emit/global_memory.h"
+#include "codegen/gpu/emit/shared_memory.h"
+#include "codegen/llvm/machine.h"
+
+namespace autosp::codegen::gpu {
+namespace {
+
+/// Unrolling, vector widths and the order of accesses are settled already; what is left is tidying.
+constexpr const char* kPipeline = "function(early-cse,instsimplify,loop-mssa(licm),early-cse,adce,simplifycfg)";
+
+void emit_steps(Thread& thread, const std::vector<Step>& steps);
+
+/// The registers of `values`, laid out like `like`.
+LlvmValues flatten(Thread& thread, llvm::ArrayRef<Id> values, const std::vector<Id>& like) {
+  LlvmValues flat;
+  for (size_t i = 0; i < like.size(); ++i) {
+    llvm::append_range(flat, thread.gather(values[i], {}, thread.place(like[i]).layout.reg));
+  }
+  return flat;
+}
+
+void unflatten(Thread& thread, llvm::ArrayRef<Id> values, const LlvmValues& flat) {
+  auto next = flat.begin();
+  for (const Id id : values) {
+    for (llvm::Value*& value : thread.registers(id)) value = *next++;
+  }
+}
+
+void emit_loop_step(Thread& thread, const Step& loop) {
+  const auto body = [&](llvm::Value* index, const LlvmValues& carried) {
+    thread.at(loop.arguments[0]) = index;
+    unflatten(thread, llvm::ArrayRef(loop.arguments).drop_front(), carried);
+    emit_steps(thread, loop.body);
+    return flatten(thread, loop.yields, loop.results);
+  };
+  const LlvmValues initial =
+      flatten(thread, llvm::ArrayRef(loop.operands).drop_front(tile::kFirstCarried), loop.results);
+  unflatten(thread, loop.results,
+            emit_loop(thread.builder, thread.at(loop.operands[tile::kFrom]), thread.at(loop.operands[tile::kTo]),
+                      loop.integer, initial, body));
+}
+
+void emit_steps(Thread& thread, const std::vector<Step>& steps) {
+  using namespace llvm::Intrinsic;
+  Builder& b = thread.builder;
+  for (const Step& step : steps) {
+    if (step.after_barrier) b.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_all, {b.getInt32(0)});
+    switch (step.action) {
+      case Action::compute: emit_compute(thread, step); break;
+      case Action::transpose: thread.registers(step.result()) = thread.registers(step.operands[0]); break;
+      case Action::reduce: emit_reduce(thread, step); break;
+      case Action::mma: emit_mma(thread, step); break;
+      case Action::load: emit_load(thread, step); break;
+      case Action::store: emit_store(thread, step); break;
+      case Action::write_shared: emit_write_shared(thread, step); break;
+      case Action::read_shared: emit_read_shared(thread, step); break;
+      case Action::copy: emit_copy(thread, step); break;
+      case Action::commit: b.CreateIntrinsic(nvvm_cp_async_commit_group, {}); break;
+      case Action::wait: b.CreateIntrinsic(nvvm_cp_async_wait_group, {b.getInt32(step.integer)}); break;
+      case Action::loop: emit_loop_step(thread, step); break;
+    }
+  }
+}
+
+/// The prefix keeps it clear of PTX's own words and LLVM's.
+std::string entry_name(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char c) { return !std::isalnum(c); }, '_');
+  return "autosp_" + name;
+}
+
+void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& kernel) {
+  Builder builder(module.getContext());
+  const std::vector<llvm::Type*> pointers(program.parameters.size(), builder.getPtrTy(kGlobalSpace));
+  auto* function = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), pointers, false),
+                                          llvm::Function::ExternalLinkage, kernel.entry, module);
+  function->setCallingConv(llvm::CallingConv::PTX_Kernel);
+  function->addFnAttr("nvvm.reqntid", std::to_string(kernel.threads));
+
+  // An external array without a size is the dynamic shared memory.
+  auto* bytes = llvm::ArrayType::get(builder.getInt8Ty(), 0);
+  auto* shared = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("shared_memory", bytes, [&] {
+    return new llvm::GlobalVariable(module, bytes, false, llvm::GlobalValue::ExternalLinkage, nullptr, "shared_memory",
+                                    nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+  }));
+  shared->setAlignment(llvm::Align(kSharedAlignment));
+
+  builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
+  Thread thread(program, builder, shared);
+  emit_steps(thread, program.steps);
+  builder.CreateRetVoid();
+}
+
+/// LLVM has only a process-wide option for 32-bit addresses in shared memory.
+void use_short_pointers() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    initialize_llvm();
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "nvptx-short-ptr", "true");
+  });
+}
+
+}  // namespace
+
+PtxKernel emit_ptx(const Program& program, const Target& target) {
+  use_short_pointers();
+  // A driver compiles PTX for any later GPU, and every CUDA 12 driver reads PTX 8.0.
+  const Machine machine("nvptx64-nvidia-cuda", target.arch >= 90 ? "sm_90" : "sm_80", "+ptx80");
+  PtxKernel kernel{
+      .entry = entry_name(program.name), .threads = program.warps * kLanes, .shared_bytes = program.shared_bytes};
+  llvm::LLVMContext context;
+  llvm::Module module(kernel.entry, context);
+  machine.adopt(module);
+  emit_kernel(module, program, kernel);
+  machine.optimize(module, kPipeline);
+  kernel.llvm_ir = to_string(module);
+  kernel.ptx = machine.assembly(module);
+  return kernel;
+}
+
+}  // namespace autosp::codegen::gpu

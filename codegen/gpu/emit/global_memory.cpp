@@ -1,0 +1,157 @@
+#include "codegen/gpu/emit/global_memory.h"
+
+#include <fmt/format.h>
+
+#include "codegen/gpu/emit/shared_memory.h"
+
+namespace autosp::codegen::gpu {
+namespace {
+
+/// The machine's instructions hold a signed offset of 24 bits.
+constexpr int64_t kImmediateRange = int64_t{1} << 23;
+
+bool is_true(llvm::Value* condition) {
+  const auto* known = llvm::dyn_cast<llvm::ConstantInt>(condition);
+  return known && known->isOne();
+}
+
+/// What one instruction of an access moves.
+struct Piece {
+  Point first;
+  llvm::Value* base;
+  int64_t immediate;
+  llvm::Value* in_bounds;
+};
+
+class GlobalAccess {
+ public:
+  GlobalAccess(Thread& thread, const Step& step)
+      : thread_(thread),
+        b_(thread.builder),
+        step_(step),
+        element_bytes_(bytes_of(thread.program.parameters[step.access.parameter].dtype)),
+        vector_(step.vector()),
+        names_rows_(thread.program.names_rows(step)),
+        row_(names_rows_ ? b_.getInt32(0) : thread.coordinate(step.layout, 0)),
+        col_(thread.coordinate(step.layout, 1)) {}
+
+  const Bases& vector() const { return vector_; }
+  int64_t bytes() const { return element_bytes_ * step_.width; }
+
+  template <class Visit>
+  void for_each_piece(const Visit& visit) {
+    for_each_group(step_, vector_, [&](Point first) { visit(piece_at(first)); });
+  }
+
+ private:
+  llvm::Value* skip(llvm::Value* pointer, llvm::Value* count, int64_t stride) {
+    return b_.CreatePtrAdd(pointer,
+                           b_.CreateMul(b_.CreateSExt(count, b_.getInt64Ty()), b_.getInt64(stride * element_bytes_)));
+  }
+
+  /// Compared without sign, a negative coordinate is too large.
+  llvm::Value* within(llvm::Value* origin, llvm::Value* in_thread, int32_t in_register, int64_t bound) {
+    return b_.CreateICmpULT(b_.CreateAdd(b_.CreateAdd(origin, in_thread), b_.getInt32(in_register)),
+                            b_.getInt32(bound));
+  }
+
+  // What a loop leaves alone comes first in the address, and LLVM merges what the pieces have in common.
+  Piece piece_at(Point first) {
+    const tile::Access& access = step_.access;
+    llvm::Value* row = thread_.at(step_.operands[tile::kRow], first);
+    llvm::Value* col = thread_.at(step_.operands[tile::kCol]);
+    const Point rest{names_rows_ ? 0 : first.row, first.col};
+
+    llvm::Value* base =
+        skip(skip(thread_.parameter(access.parameter), row_, access.row_stride), col_, access.col_stride);
+    base = skip(base, thread_.at(step_.operands[tile::kOffset]), 1);
+    base = skip(skip(base, col, access.col_stride), row, access.row_stride);
+    const int64_t distance = (rest.row * access.row_stride + rest.col * access.col_stride) * element_bytes_;
+    const int64_t immediate = distance % kImmediateRange;
+
+    llvm::Value* in_bounds = b_.getTrue();
+    if (access.check_rows) in_bounds = within(row, row_, rest.row, access.rows);
+    if (access.check_cols) in_bounds = both(in_bounds, within(col, col_, rest.col, access.cols));
+    return {first, b_.CreatePtrAdd(base, b_.getInt64(distance - immediate)), immediate, in_bounds};
+  }
+
+  llvm::Value* both(llvm::Value* a, llvm::Value* b) { return is_true(a) ? b : b_.CreateAnd(a, b); }
+
+  Thread& thread_;
+  Builder& b_;
+  const Step& step_;
+  int64_t element_bytes_;
+  Bases vector_;
+  bool names_rows_;
+  /// This thread's part of the coordinates.
+  llvm::Value* row_;
+  llvm::Value* col_;
+};
+
+/// The type that moves `bytes`, and its registers from $`first`: ".v2.b32" and "{$1, $2}".
+std::pair<std::string, std::string> spell_words(int64_t bytes, size_t first) {
+  if (bytes <= 4) return {fmt::format(".b{}", bytes * 8), fmt::format("${}", first)};
+  std::string list;
+  for (int64_t i = 0; i < bytes / 4; ++i) list += fmt::format("{}${}", i ? ", " : "", first + i);
+  return {fmt::format(".v{}.b32", bytes / 4), "{" + list + "}"};
+}
+
+LlvmValues run_if(Thread& thread, llvm::Value* condition, const std::string& text, const LlvmValues& initial_results,
+                  LlvmValues operands) {
+  if (is_true(condition)) return thread.assembly(text, initial_results, operands);
+  const size_t position = initial_results.size() + operands.size();
+  operands.push_back(condition);
+  return thread.assembly(fmt::format("@${} {}", position, text), initial_results, operands);
+}
+
+}  // namespace
+
+void emit_load(Thread& thread, const Step& step) {
+  llvm::Type* type = thread.type_of(step.result());
+  llvm::Value* fill = emit_cast(thread.builder, llvm::ConstantFP::get(thread.builder.getDoubleTy(), step.real),
+                                thread.place(step.result()).dtype);
+  GlobalAccess access(thread, step);
+  const auto [suffix, registers] = spell_words(access.bytes(), 0);
+  access.for_each_piece([&](const Piece& piece) {
+    LlvmValues words =
+        thread.pack(LlvmValues(step.width, is_true(piece.in_bounds) ? llvm::PoisonValue::get(type) : fill));
+    const std::string text = fmt::format("ld.global{} {}, [${}+{}];", suffix, registers, words.size(), piece.immediate);
+    words = run_if(thread, piece.in_bounds, text, words, {piece.base});
+    thread.scatter(step.result(), piece.first, access.vector(), thread.unpack(words, type));
+  });
+}
+
+void emit_store(Thread& thread, const Step& step) {
+  const Id value = step.operands[tile::kStored];
+  GlobalAccess access(thread, step);
+  const auto [suffix, registers] = spell_words(access.bytes(), 1);
+  const std::string name = step.op == tile::Opcode::store            ? "st.global" + suffix
+                           : thread.place(value).dtype == DType::f32 ? "red.global.add.f32"
+                                                                     : "red.global.add.s32";
+  llvm::Value* owns = thread.owns(step.layout);
+  access.for_each_piece([&](const Piece& piece) {
+    LlvmValues operands = thread.pack(thread.gather(value, piece.first, access.vector()));
+    operands.insert(operands.begin(), piece.base);
+    run_if(thread, thread.builder.CreateAnd(piece.in_bounds, owns),
+           fmt::format("{} [$0+{}], {};", name, piece.immediate, registers), {}, operands);
+  });
+}
+
+// A copy that is told to read no bytes fills its destination with zeros.
+void emit_copy(Thread& thread, const Step& step) {
+  Builder& b = thread.builder;
+  const bool in_ring = step.operands.size() > kSlot;
+  GlobalAccess access(thread, step);
+  SharedAddresses to(thread, step.result(), step.layout.thread(), in_ring ? thread.at(step.operands[kSlot]) : nullptr);
+  llvm::Value* owns = thread.owns(step.layout);
+  access.for_each_piece([&](const Piece& piece) {
+    llvm::Value* reads = in_ring ? b.CreateAnd(piece.in_bounds, thread.at(step.operands[kWanted])) : piece.in_bounds;
+    // Only 16-byte copies can bypass the L1 cache.
+    const std::string text = fmt::format("cp.async.{}.shared.global [$0], [$1+{}], {}, $2;",
+                                         access.bytes() == kVectorBytes ? "cg" : "ca", piece.immediate, access.bytes());
+    run_if(thread, owns, text, {},
+           {to.at(piece.first), piece.base, b.CreateSelect(reads, b.getInt32(access.bytes()), b.getInt32(0))});
+  });
+}
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,126 @@
+#include "codegen/gpu/emit/shared_memory.h"
+
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+namespace autosp::codegen::gpu {
+namespace {
+
+/// A boolean takes a byte.
+llvm::Type* stored_type(llvm::Type* type) {
+  return type->isIntegerTy(1) ? llvm::Type::getInt8Ty(type->getContext()) : type;
+}
+
+llvm::Align alignment_of(llvm::Type* type) { return llvm::Align(type->getPrimitiveSizeInBits().getFixedValue() / 8); }
+
+llvm::Intrinsic::ID ldmatrix(size_t matrix_bits, bool transposes) {
+  using namespace llvm::Intrinsic;
+  static constexpr std::array<std::array<ID, 2>, 3> kForms{{
+      {nvvm_ldmatrix_sync_aligned_m8n8_x1_b16, nvvm_ldmatrix_sync_aligned_m8n8_x1_trans_b16},
+      {nvvm_ldmatrix_sync_aligned_m8n8_x2_b16, nvvm_ldmatrix_sync_aligned_m8n8_x2_trans_b16},
+      {nvvm_ldmatrix_sync_aligned_m8n8_x4_b16, nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16},
+  }};
+  return kForms.at(matrix_bits)[transposes];
+}
+
+}  // namespace
+
+SharedAddresses::SharedAddresses(Thread& thread, Id tile, const Bases& threads, llvm::Value* slot)
+    : builder_(thread.builder), layout_(thread.place(tile).shared) {
+  const Buffer& buffer = thread.program.buffers[*thread.place(tile).buffer];
+  start_ = builder_.CreatePtrAdd(thread.shared_memory, builder_.getInt32(buffer.offset));
+  if (buffer.slot) {
+    llvm::Value* skipped =
+        builder_.CreateMul(slot ? slot : thread.at(*buffer.slot), builder_.getInt32(buffer.slot_bytes));
+    start_ = builder_.CreatePtrAdd(start_, skipped);
+  }
+  std::vector<uint32_t> terms;
+  for (const Point basis : threads) thread_bits_ |= terms.emplace_back(layout_.offset(basis));
+  thread_offset_ = thread.combine(terms);
+}
+
+// Where the thread's offset has no bits, XOR is addition, which the instruction does for free.
+llvm::Value* SharedAddresses::at(Point point) {
+  const uint32_t offset = layout_.offset(point);
+  llvm::Value* base = builder_.CreatePtrAdd(start_, builder_.CreateXor(thread_offset_, offset & thread_bits_));
+  return builder_.CreatePtrAdd(base, builder_.getInt32(offset & ~thread_bits_));
+}
+
+SharedReader::SharedReader(Thread& thread, Id tile, const Layout& layout)
+    : thread_(thread),
+      type_(thread.type_of(tile)),
+      mask_(span_of(layout.reg)),
+      piece_(choose_piece(thread.place(tile).shared, layout)),
+      addresses_(thread, tile, piece_.threads) {}
+
+// ldmatrix reads eight rows of 16 bytes for each matrix, from addresses that eight lanes give. Four neighbouring lanes
+// receive a row, a word each; or with .trans, a column.
+SharedReader::Piece SharedReader::choose_piece(const SharedLayout& shared, const Layout& layout) {
+  Bases registers = layout.reg;
+  std::erase_if(registers, [&](Point basis) { return !contains(shared.element, basis); });
+  const Bases low_lanes(layout.lane.begin(), layout.lane.begin() + 2);
+  const Bases high_lanes(layout.lane.begin() + 2, layout.lane.end());
+  const auto is_row = [&](const Bases& bases) {
+    return shared.element_bytes << bases.size() == kVectorBytes && bases.size() <= shared.element.size() &&
+           std::equal(bases.begin(), bases.end(), shared.element.begin());
+  };
+  const auto matrices = [&](const Bases& word, const Bases& rows, bool transposes) {
+    Bases more = registers;
+    std::erase_if(more, [&](Point basis) { return contains(word, basis); });
+    more.resize(std::min<size_t>(more.size(), 2));
+    Bases lanes = rows + more;
+    lanes.resize(kLaneBits);
+    return Piece{word + more, lanes + layout.warp, true, transposes};
+  };
+
+  if (shared.element_bytes == 4 && is_row(low_lanes)) return matrices({}, high_lanes, false);
+  if (shared.element_bytes == 2 && !registers.empty()) {
+    const Bases pair{shared.element[0]};
+    if (contains(registers, pair[0]) && is_row(pair + low_lanes)) return matrices(pair, high_lanes, false);
+    if (is_row(high_lanes)) return matrices({registers[0]}, Bases{registers[0]} + low_lanes, true);
+  }
+  return {shared.vector_of(layout), layout.thread()};
+}
+
+LlvmValues SharedReader::load(Point first) {
+  Builder& builder = thread_.builder;
+  llvm::Value* address = addresses_.at(first);
+  if (piece_.is_matrices) {
+    const auto form = ldmatrix(piece_.registers.size() - (type_->isBFloatTy() ? 1 : 0), piece_.transposes);
+    return thread_.unpack(thread_.parts_of(builder.CreateIntrinsic(form, {address->getType()}, {address})), type_);
+  }
+  llvm::Type* stored = stored_type(type_);
+  const LlvmValues like(size_t{1} << piece_.registers.size(), llvm::PoisonValue::get(stored));
+  llvm::Type* words = thread_.to_vector(thread_.pack(like))->getType();
+  LlvmValues values =
+      thread_.unpack(thread_.parts_of(builder.CreateAlignedLoad(words, address, alignment_of(words))), stored);
+  for (llvm::Value*& value : values) value = builder.CreateTrunc(value, type_);
+  return values;
+}
+
+llvm::Value* SharedReader::at(Point point) {
+  const Point first = point & mask_ & ~span_of(piece_.registers);
+  LlvmValues& values = loaded_[first];
+  if (values.empty()) values = load(first);
+  return values[number_of(piece_.registers, point)];
+}
+
+void emit_write_shared(Thread& thread, const Step& step) {
+  const SharedLayout& shared = thread.place(step.result()).shared;
+  const Bases vector = shared.vector_of(step.layout);
+  emit_if(thread.builder, thread.owns(step.layout), [&] {
+    SharedAddresses addresses(thread, step.result(), step.layout.thread());
+    for_each_group(step, vector, [&](Point first) {
+      LlvmValues values = thread.gather(step.operands[0], first, vector);
+      for (llvm::Value*& value : values) value = thread.builder.CreateZExt(value, stored_type(value->getType()));
+      llvm::Value* words = thread.to_vector(thread.pack(values));
+      thread.builder.CreateAlignedStore(words, addresses.at(first), alignment_of(words->getType()));
+    });
+  });
+}
+
+void emit_read_shared(Thread& thread, const Step& step) {
+  SharedReader reader(thread, step.operands[0], step.layout);
+  for_each_group(step, {}, [&](Point point) { thread.at(step.result(), point) = reader.at(point); });
+}
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,67 @@
+// The LLVM function of one thread, while it is being written. Its share of a tile is a list of scalars, and the point
+// that each stands for is a constant XOR something that depends only on the thread's number.
+#pragma once
+
+#include <vector>
+
+#include "codegen/gpu/program.h"
+#include "codegen/llvm/operations.h"
+
+namespace autosp::codegen::gpu {
+
+inline constexpr unsigned kGlobalSpace = 1;
+inline constexpr unsigned kSharedSpace = 3;
+
+class Thread {
+ public:
+  /// `builder` is at the start of the kernel's function.
+  Thread(const Program& program, Builder& builder, llvm::Value* shared_memory);
+
+  const Place& place(Id id) const { return program.places[id]; }
+  llvm::Type* type_of(Id id) const { return llvm_type(builder.getContext(), place(id).dtype); }
+  llvm::Value* parameter(int index) const { return builder.GetInsertBlock()->getParent()->getArg(index); }
+
+  /// The register that holds `point` of a value. The bits of `point` that select a thread are ignored.
+  llvm::Value*& at(Id id, Point point = {}) { return registers_[id][number_of(place(id).layout.reg, point)]; }
+  LlvmValues& registers(Id id) { return registers_[id]; }
+  /// The registers at `first` XOR each point of `bases`.
+  LlvmValues gather(Id id, Point first, const Bases& bases);
+  void scatter(Id id, Point first, const Bases& bases, const LlvmValues& values);
+
+  /// The XOR of `terms[i]` for each bit i that is set in this thread's number.
+  llvm::Value* combine(const std::vector<uint32_t>& terms);
+  /// This thread's part of every coordinate along `axis`.
+  llvm::Value* coordinate(const Layout& layout, int axis);
+  /// Whether this thread acts for all that hold copies of its elements.
+  llvm::Value* owns(const Layout& layout);
+
+  /// The same bits as 32-bit words, or as one narrower integer.
+  LlvmValues pack(const LlvmValues& elements);
+  LlvmValues unpack(const LlvmValues& words, llvm::Type* element);
+  llvm::Value* to_vector(const LlvmValues& elements);
+  /// The elements of a vector or the fields of a struct; a scalar is its own.
+  LlvmValues parts_of(llvm::Value* aggregate);
+
+  /// One PTX instruction that stays in order with other accesses. $0... name the results and then the operands.
+  LlvmValues assembly(const std::string& text, const LlvmValues& initial_results, const LlvmValues& operands);
+
+  const Program& program;
+  Builder& builder;
+  llvm::Value* const shared_memory;
+
+ private:
+  llvm::Value* number_;
+  std::vector<LlvmValues> registers_;  // by Id
+};
+
+/// Calls `visit` with the first point of each group of the registers that a step works on.
+template <class Visit>
+void for_each_group(const Step& step, const Bases& group, const Visit& visit) {
+  const Point inside = span_of(group);
+  for (int r = 0; r < step.layout.registers(); ++r) {
+    const Point point = point_of(step.layout.reg, r);
+    if (step.part.holds(point) && !(point & inside).any()) visit(point);
+  }
+}
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,35 @@
+// A dot on the tensor cores: mma.sync's m16n8k16 for bf16 and m16n8k8 for tf32, repeated over registers and warps.
+#pragma once
+
+#include "codegen/gpu/layout/layout.h"
+
+namespace autosp::codegen::gpu {
+
+struct DotShape {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  DType dtype = DType::bf16;
+
+  tile::Extent left() const { return {m, k}; }
+  tile::Extent right() const { return {k, n}; }
+  tile::Extent result() const { return {m, n}; }
+};
+
+/// The layouts begin with one instruction's registers, in its order, so they can exceed a small dot's extents. Rows and
+/// columns past those are copies, and depth past them must be zeroed.
+struct Mma {
+  DotShape shape;
+  Layout left;
+  Layout right;
+  Layout result;
+
+  /// The depth of one instruction.
+  int depth() const { return shape.dtype == DType::bf16 ? 16 : 8; }
+};
+
+/// A `chained` dot takes its left operand from a dot's result, or gives its result to one. Then each warp holds whole
+/// rows if it can, which makes the result's layout that of a left operand.
+Mma plan_mma(const DotShape& shape, int warps, bool chained);
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,199 @@
+#include "codegen/gpu/passes/assign_layouts.h"
+
+#include <bit>
+#include <set>
+
+namespace autosp::codegen::gpu {
+
+using namespace tile;
+
+namespace {
+
+class Assigner {
+ public:
+  explicit Assigner(const Kernel& kernel) : kernel_(kernel), edges_(kernel.types.size()) {
+    out_.definitions.resize(kernel.types.size());
+    out_.storage.resize(kernel.types.size());
+    out_.layouts.resize(kernel.types.size());
+  }
+
+  Assignment run() && {
+    const std::vector<Facts> facts = find_facts(kernel_);
+    walk(kernel_.body, [&](const Instruction& in) {
+      if (in.op != Opcode::loop && !in.results.empty()) out_.definitions[in.result()] = &in;
+      if (is_access(in.op)) out_.footprints[&in] = footprint_of(kernel_, facts, in);
+    });
+    walk(kernel_.body, [&](const Instruction& in) { stage_loads(in); });
+    walk(kernel_.body, [&](const Instruction& in) { classify(in); });
+    walk(kernel_.body, [&](const Instruction& in) { connect(in); });
+    seed_dots();
+    seed_accesses();
+    seed_the_rest();
+    return std::move(out_);
+  }
+
+ private:
+  struct Edge {
+    Value to;
+    bool transposes;
+  };
+
+  Extent extent(Value value) const { return kernel_.types[value].extent; }
+  int64_t size(Value value) const { return extent(value).rows * extent(value).cols; }
+  static Value moved_by(const Instruction& access) {
+    return access.op == Opcode::load ? access.result() : access.operands[kStored];
+  }
+
+  /// `value` before any instructions of kind `op`.
+  Value before(Opcode op, Value value) const {
+    const Instruction* in = out_.definitions[value];
+    return in && in->op == op ? before(op, in->operands[0]) : value;
+  }
+
+  /// Loads go to shared memory if a dot takes them, or if a pipelined loop could fetch them ahead.
+  void stage_loads(const Instruction& in) {
+    if (in.op == Opcode::dot) {
+      for (const Value operand : {in.operands[0], in.operands[1]}) {
+        const Instruction* source = out_.definitions[before(Opcode::transpose, operand)];
+        if (source && source->op == Opcode::load) out_.storage[source->result()] = Storage::staged;
+      }
+    }
+    if (in.stages == 1) return;
+    for (const Instruction& inner : in.body.instructions) {
+      if (inner.op == Opcode::load && size(inner.result()) > 1 && can_copy(kernel_, inner, out_.footprints[&inner])) {
+        out_.storage[inner.result()] = Storage::staged;
+      }
+    }
+  }
+
+  void classify(const Instruction& in) {
+    if (in.op == Opcode::loop || in.results.empty() || extent(in.result()).is_scalar()) return;
+    Storage& storage = out_.storage[in.result()];
+    if (in.op == Opcode::transpose) {
+      storage = out_.storage[in.operands[0]];
+    } else if (in.op == Opcode::broadcast || in.op == Opcode::iota ||
+               (is_pointwise(in.op) && std::ranges::all_of(in.operands, [&](Value v) { return is_free(v); }))) {
+      storage = Storage::rebuilt;
+    }
+  }
+
+  /// Whether `value` can be had in any layout without touching memory.
+  bool is_free(Value value) const {
+    if (extent(value).is_scalar()) return true;
+    if (out_.storage[value] != Storage::rebuilt) return false;
+    const Instruction& in = *out_.definitions[value];
+    return (in.op != Opcode::broadcast && in.op != Opcode::transpose) || is_free(in.operands[0]);
+  }
+
+  /// A layout determines those of smaller tiles, and not those of larger ones.
+  void link(Value a, Value b, bool transposes = false) {
+    a = before(Opcode::broadcast, a);
+    b = before(Opcode::broadcast, b);
+    if (size(a) >= size(b)) edges_[a].push_back({b, transposes});
+    if (size(b) >= size(a)) edges_[b].push_back({a, transposes});
+  }
+
+  void connect(const Instruction& in) {
+    if (in.op == Opcode::loop) {
+      for (size_t i = 0; i < in.results.size(); ++i) {
+        for (const Value value : {in.body.yields[i], in.results[i], in.operands[kFirstCarried + i]}) {
+          link(in.body.arguments[1 + i], value);
+        }
+      }
+    } else if (is_access(in.op)) {
+      if (before(Opcode::broadcast, moved_by(in)) == moved_by(in)) link(moved_by(in), in.operands[kRow]);
+    } else if (in.op == Opcode::dot) {
+      link(in.result(), in.operands[2]);
+    } else if (in.op != Opcode::broadcast) {
+      for (const Value operand : in.operands) link(in.result(), operand, in.op == Opcode::transpose);
+    }
+  }
+
+  void spread(Value value, const Layout& layout, bool from_dot = false) {
+    if (out_.storage[value] != Storage::registers || out_.layouts[value]) return;
+    if (from_dot && conversions_near(value, fitted(layout, extent(value))) > 1) return;
+    const Layout& own = out_.layouts[value].emplace(fitted(layout, extent(value)));
+    for (const Edge& edge : edges_[value]) spread(edge.to, edge.transposes ? transposed(own) : own, from_dot);
+  }
+
+  /// Adds the values that would share a layout with `value`; if `near`, those that no dot or loop separates from it.
+  void collect_peers(Value value, std::set<Value>& peers, bool near = false) const {
+    const Instruction* in = out_.definitions[value];
+    if (near && (!in || in->op == Opcode::dot)) return;
+    if (out_.storage[value] != Storage::registers || !peers.insert(value).second) return;
+    for (const Edge& edge : edges_[value]) {
+      if (!edge.transposes && extent(edge.to) == extent(value)) collect_peers(edge.to, peers, near);
+    }
+  }
+
+  /// How many loads and stores around `value` could not use `layout`. An epilogue that has several does better to
+  /// convert the dot's result, once.
+  int64_t conversions_near(Value value, const Layout& layout) const {
+    std::set<Value> peers;
+    collect_peers(value, peers, true);
+    return std::ranges::count_if(out_.footprints, [&](const auto& entry) {
+      return peers.contains(moved_by(*entry.first)) && entry.second.choose(layout, kernel_.warps) != layout;
+    });
+  }
+
+  void seed_dots() {
+    std::vector<const Instruction*> dots;
+    std::set<Value> like_results;
+    std::set<Value> left_operands;
+    walk(kernel_.body, [&](const Instruction& in) {
+      if (in.op != Opcode::dot) return;
+      dots.push_back(&in);
+      collect_peers(in.result(), like_results);
+      collect_peers(in.operands[0], left_operands);
+    });
+    for (const Instruction* dot : dots) {
+      const Value left = dot->operands[0];
+      const bool chained = like_results.contains(left) || left_operands.contains(dot->result());
+      const DotShape shape{extent(left).rows, extent(dot->result()).cols, extent(left).cols, kernel_.types[left].dtype};
+      spread(dot->result(), (out_.dots[dot] = plan_mma(shape, kernel_.warps, chained)).result, true);
+    }
+  }
+
+  void seed_accesses() {
+    std::vector<const Instruction*> accesses;
+    walk(kernel_.body, [&](const Instruction& in) {
+      if (is_access(in.op)) accesses.push_back(&in);
+    });
+    std::ranges::stable_sort(accesses, std::greater<>(), [&](const Instruction* in) {
+      return std::pair(size(moved_by(*in)), out_.footprints[in].width);
+    });
+    for (const Instruction* in : accesses) {
+      const Layout layout = out_.footprints[in].coalesced(kernel_.warps);
+      spread(moved_by(*in), layout);
+      spread(in->operands[kRow], layout);
+    }
+  }
+
+  void seed_the_rest() {
+    std::vector<Value> values;
+    walk(kernel_.body, [&](const Instruction& in) {
+      values.insert(values.end(), in.results.begin(), in.results.end());
+      values.insert(values.end(), in.body.arguments.begin(), in.body.arguments.end());
+    });
+    std::ranges::stable_sort(values, std::greater<>(), [&](Value value) { return size(value); });
+    for (const Value value : values) spread(value, default_layout(extent(value), kernel_.warps));
+  }
+
+  const Kernel& kernel_;
+  std::vector<std::vector<Edge>> edges_;
+  Assignment out_;
+};
+
+}  // namespace
+
+bool can_copy(const Kernel& kernel, const Instruction& load, const Footprint& footprint) {
+  const bool may_fill = load.access.check_rows || load.access.check_cols;
+  return footprint.width * bytes_of(footprint.type.dtype) >= 4 && !kernel.parameters[load.access.parameter].written &&
+         (!may_fill || std::bit_cast<uint64_t>(load.real) == 0);
+}
+
+Layout default_layout(Extent extent, int warps) { return blocked_layout(extent, 1, 1, warps); }
+
+Assignment assign_layouts(const Kernel& kernel) { return Assigner(kernel).run(); }
+
+}  // namespace autosp::codegen::gpu

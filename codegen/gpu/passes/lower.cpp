@@ -1,0 +1,288 @@
+// Each user fetches its operands in the layout that it works in. A fetch takes the cheapest way that there is: the
+// registers as they are, building the value anew, reading it from shared memory, or last of all a conversion.
+#include <map>
+
+#include "codegen/gpu/passes/assign_layouts.h"
+#include "codegen/gpu/passes/passes.h"
+
+namespace autosp::codegen::gpu {
+
+using namespace tile;
+
+namespace {
+
+/// A larger conversion goes in rounds, if it can.
+constexpr int64_t kConversionBytes = 32 << 10;
+/// The registers that a loop needs beside its dots' results and resident operands: for addresses, fragments on their
+/// way to a dot, and row statistics. Found by assembling attention.
+constexpr int kWorkingRegisters = 63;
+
+class Lowering {
+ public:
+  explicit Lowering(const Kernel& kernel)
+      : kernel_(kernel),
+        plan_(assign_layouts(kernel)),
+        program_{kernel.name, kernel.warps, kernel.parameters},
+        level_(kernel.types.size()) {}
+
+  Program run() && {
+    scopes_.emplace_back();
+    for (const Instruction& in : kernel_.body.instructions) lower(in);
+    program_.steps = std::move(scopes_.back().steps);
+    return std::move(program_);
+  }
+
+ private:
+  /// The kernel's body, or that of a loop that is being lowered.
+  struct Scope {
+    std::vector<Step> steps;
+    /// The places that hold each value. Its first is where it was made.
+    std::map<Value, std::vector<Id>> places;
+    int spare_registers = 0;
+  };
+
+  size_t innermost() const { return scopes_.size() - 1; }
+  Extent extent(Value value) const { return kernel_.types[value].extent; }
+  DType dtype(Value value) const { return kernel_.types[value].dtype; }
+  Layout home(Value value) const { return plan_.layouts[value].value_or(default_layout(extent(value), kernel_.warps)); }
+  Id first_place(Value value) const { return scopes_[level_[value]].places.at(value).front(); }
+
+  Id remember(Value value, Id place, size_t level) {
+    scopes_[level].places[value].push_back(place);
+    return place;
+  }
+
+  void append(Step step, size_t level) { scopes_[level].steps.push_back(std::move(step)); }
+
+  /// Appends a step whose result is in registers.
+  Id append(Step step, DType type, const Layout& layout, size_t level) {
+    const Id result = program_.add({type, layout});
+    step.results = {result};
+    append(std::move(step), level);
+    return result;
+  }
+
+  Id add_shared(DType type, const SharedLayout& layout, const Where& where) {
+    program_.buffers.push_back({.slot_bytes = layout.bytes(), .where = where});
+    return program_.add({.dtype = type, .buffer = program_.buffers.size() - 1, .shared = layout});
+  }
+
+  /// Passes registers through shared memory. Bits that select a register in both layouts can select the round instead.
+  Id convert(Id from, const Layout& to, const Where& where, size_t level) {
+    const Place source = program_.places[from];
+    const auto without = [&](const Bases& rounds) {
+      return swizzled_layout(to.span() ^ span_of(rounds), source.layout.fastest_axis(), source.dtype);
+    };
+    Bases rounds;
+    for (auto basis = to.reg.rbegin(); basis != to.reg.rend() && without(rounds).bytes() > kConversionBytes; ++basis) {
+      if (contains(source.layout.reg, *basis)) rounds.push_back(*basis);
+    }
+    const Id passing = add_shared(source.dtype, without(rounds), where);
+    const Id result = program_.add({source.dtype, to});
+    std::vector<Step> trip;
+    for (uint32_t round = 0; round < 1U << rounds.size(); ++round) {
+      const Part part{span_of(rounds), point_of(rounds, round)};
+      trip.push_back({Action::write_shared, {from}, {passing}, source.layout, part});
+      trip.push_back({Action::read_shared, {passing}, {result}, to, part});
+    }
+    // As soon as the value is made: then no loop repeats the conversion, and it does not split an epilogue.
+    std::vector<Step>& steps = scopes_[level].steps;
+    const auto maker = std::find_if(steps.rbegin(), steps.rend(),
+                                    [&](const Step& step) { return std::ranges::count(step.results, from) > 0; });
+    steps.insert(maker.base(), trip.begin(), trip.end());
+    return result;
+  }
+
+  std::optional<Id> find(Value value, const Layout& layout) const {
+    for (const Scope& scope : scopes_) {
+      const auto found = scope.places.find(value);
+      if (found == scope.places.end()) continue;
+      for (const Id id : found->second) {
+        if (same_threads(program_.places[id].layout, layout)) return id;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Id read(Value value, const Layout& layout, size_t level) {
+    const Step step{Action::read_shared, {first_place(value)}, {}, layout};
+    return remember(value, append(step, dtype(value), layout, level), level);
+  }
+
+  /// Registers in which each thread has the elements of `value` that `wanted` gives it.
+  Id fetch(Value value, const Layout& wanted) {
+    const Layout layout = fitted(wanted, extent(value));
+    if (const auto found = find(value, layout)) return *found;
+    if (plan_.storage[value] == Storage::staged) return read(value, layout, innermost());
+
+    const Instruction* in = plan_.definitions[value];
+    if (in && in->op == Opcode::broadcast) return fetch(in->operands[0], layout);
+    if (in && in->op == Opcode::transpose) {
+      const Id source = fetch(in->operands[0], transposed(layout));
+      const Layout renamed = transposed(program_.places[source].layout);
+      return remember(value, append({Action::transpose, {source}}, dtype(value), renamed, innermost()), innermost());
+    }
+    if (plan_.storage[value] == Storage::rebuilt) return compute(*in, layout);
+    return remember(value, convert(first_place(value), layout, in ? in->where : where_, level_[value]), level_[value]);
+  }
+
+  Id compute(const Instruction& in, const Layout& layout) {
+    Step step{.layout = layout, .op = in.op, .integer = in.integer, .real = in.real, .axis = in.axis};
+    for (const Value operand : in.operands) step.operands.push_back(fetch(operand, layout));
+    return remember(in.result(), append(std::move(step), dtype(in.result()), layout, innermost()), innermost());
+  }
+
+  /// Each warp reduces what it holds. If warps share a line, each then takes the others' results and reduces again.
+  void lower_reduction(const Instruction& in) {
+    const auto reduce = [&](Id operand, const Layout& layout) {
+      Layout result = restricted(layout, Point::on(1 - in.axis, ~0));
+      result.warp = layout.warp;
+      const Step step{.action = Action::reduce, .operands = {operand}, .layout = layout, .op = in.op, .axis = in.axis};
+      return append(step, dtype(in.result()), result, innermost());
+    };
+    const Layout layout = home(in.operands[0]);
+    Id result = reduce(fetch(in.operands[0], layout), layout);
+    if (const Point warps = span_of(layout.warp) & Point::on(in.axis, ~0); warps.any()) {
+      Layout gathered = fitted(layout, extent(in.result()));
+      gathered.reg = gathered.reg + bits_of(warps, in.axis);
+      result = reduce(convert(result, gathered, in.where, innermost()), gathered);
+    }
+    remember(in.result(), result, innermost());
+  }
+
+  /// A staged operand is read piece by piece as the dot needs it, unless a loop has room to keep it in registers.
+  Id fetch_dot_operand(Value value, const Layout& wanted) {
+    if (plan_.storage[value] != Storage::staged) return fetch(value, wanted);
+    const Layout layout = fitted(wanted, extent(value));
+    const int registers = static_cast<int>(layout.registers() * bytes_of(dtype(value)) / 4);
+    int& spare = scopes_.back().spare_registers;
+    if (level_[value] == innermost() || registers > spare) return first_place(value);
+    spare -= registers;
+    const auto found = find(value, layout);
+    return found ? *found : read(value, layout, level_[value]);
+  }
+
+  void lower_dot(const Instruction& in) {
+    const Mma& mma = plan_.dots.at(&in);
+    const Layout layout = fitted(mma.result, extent(in.result()));
+    const Step step{.action = Action::mma,
+                    .operands = {fetch_dot_operand(in.operands[0], mma.left),
+                                 fetch_dot_operand(in.operands[1], mma.right), fetch(in.operands[2], layout)},
+                    .layout = layout,
+                    .mma = mma};
+    remember(in.result(), append(step, DType::f32, layout, innermost()), innermost());
+  }
+
+  Step access_step(const Instruction& in, Action action, Value moved) {
+    const Footprint& footprint = plan_.footprints.at(&in);
+    const Layout layout = footprint.choose(plan_.layouts[moved], kernel_.warps);
+    Step step{.action = action,
+              .layout = layout,
+              .op = in.op,
+              .real = in.real,
+              .axis = footprint.axis,
+              .access = in.access,
+              .width = footprint.width_in(layout)};
+    for (const Value operand : in.operands) step.operands.push_back(fetch(operand, layout));
+    return step;
+  }
+
+  void lower_load(const Instruction& in) {
+    const Value value = in.result();
+    Step step = access_step(in, Action::load, value);
+    const Layout layout = step.layout;
+    if (plan_.storage[value] != Storage::staged) {
+      remember(value, append(std::move(step), dtype(value), layout, innermost()), innermost());
+      return;
+    }
+    const Id staged = add_shared(dtype(value), swizzled_layout(layout.span(), step.axis, dtype(value)), in.where);
+    remember(value, staged, innermost());
+    if (can_copy(kernel_, in, plan_.footprints.at(&in))) {
+      step.action = Action::copy;
+      step.results = {staged};
+      append(std::move(step), innermost());
+      append({Action::commit}, innermost());
+      append({Action::wait, {}, {staged}}, innermost());
+    } else {
+      const Id loaded = append(std::move(step), dtype(value), layout, innermost());
+      append({Action::write_shared, {loaded}, {staged}, layout}, innermost());
+    }
+  }
+
+  /// Other transposes are made when they are fetched.
+  void lower_staged_transpose(const Instruction& in) {
+    Place place = program_.places[first_place(in.operands[0])];
+    place.shared = transposed(place.shared);
+    level_[in.result()] = level_[in.operands[0]];
+    remember(in.result(), program_.add(place), level_[in.result()]);
+  }
+
+  int spare_registers_in(const Block& body) const {
+    // A multiprocessor has 64 Ki registers, and a thread at most 255.
+    int spare = std::min(255, (64 << 10) / (kernel_.warps * kLanes)) - kWorkingRegisters;
+    for (const Instruction& in : body.instructions) {
+      if (in.op == Opcode::dot) spare -= plan_.dots.at(&in).result.registers();
+    }
+    return spare;
+  }
+
+  /// A place for a value that a loop defines.
+  Id define(Value value, const Layout& layout) {
+    level_[value] = innermost();
+    return remember(value, program_.add({dtype(value), layout}), innermost());
+  }
+
+  void lower_loop(const Instruction& in) {
+    const Layout scalar = program_.scalar_layout();
+    const auto carried = [&](size_t i) { return home(in.body.arguments[1 + i]); };
+    Step loop{.action = Action::loop,
+              .operands = {fetch(in.operands[kFrom], scalar), fetch(in.operands[kTo], scalar)},
+              .integer = in.step,
+              .stages = in.stages};
+    for (size_t i = 0; i < in.results.size(); ++i) {
+      loop.operands.push_back(fetch(in.operands[kFirstCarried + i], carried(i)));
+    }
+    scopes_.push_back({.spare_registers = spare_registers_in(in.body)});
+    for (const Value argument : in.body.arguments) loop.arguments.push_back(define(argument, home(argument)));
+    for (const Instruction& inner : in.body.instructions) lower(inner);
+    for (size_t i = 0; i < in.results.size(); ++i) loop.yields.push_back(fetch(in.body.yields[i], carried(i)));
+    loop.body = std::move(scopes_.back().steps);
+    scopes_.pop_back();
+    for (size_t i = 0; i < in.results.size(); ++i) loop.results.push_back(define(in.results[i], carried(i)));
+    append(std::move(loop), innermost());
+  }
+
+  void lower(const Instruction& in) {
+    where_ = in.where;
+    if (in.op == Opcode::loop) return lower_loop(in);
+    if (writes_memory(in.op)) return append(access_step(in, Action::store, in.operands[kStored]), innermost());
+    level_[in.result()] = innermost();
+    const Storage storage = plan_.storage[in.result()];
+    switch (in.op) {
+      case Opcode::load: return lower_load(in);
+      case Opcode::dot: return lower_dot(in);
+      case Opcode::reduce_sum:
+      case Opcode::reduce_max: return lower_reduction(in);
+      case Opcode::transpose:
+        if (storage == Storage::staged) lower_staged_transpose(in);
+        return;
+      default:
+        if (storage == Storage::registers) compute(in, home(in.result()));
+    }
+  }
+
+  const Kernel& kernel_;
+  const Assignment plan_;
+  Program program_;
+  std::vector<Scope> scopes_;
+  /// By Value: the scope that defines it.
+  std::vector<size_t> level_;
+  /// Of the instruction that is being lowered.
+  Where where_;
+};
+
+}  // namespace
+
+Program lower(const Kernel& kernel) { return Lowering(kernel).run(); }
+
+}  // namespace autosp::codegen::gpu

@@ -1,0 +1,138 @@
+// A kernel as the threads of a GPU run it. Each value is now in a place, registers or shared memory, with a layout, and
+// moving between places is a step like any other. The passes decide everything here; the emitter only spells it.
+//
+// A step finds an element of an operand by its point, ignoring the coordinates that the operand lacks. So broadcasts,
+// and layouts that differ only in the order of registers, need no step.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codegen/gpu/layout/footprint.h"
+#include "codegen/gpu/layout/mma.h"
+#include "codegen/gpu/layout/shared_layout.h"
+
+namespace autosp::codegen::gpu {
+
+/// An index into Program::places.
+using Id = int32_t;
+
+/// A piece of shared memory: one tile, or a ring of them.
+struct Buffer {
+  int64_t slot_bytes = 0;
+  int slots = 1;
+  /// In a ring, the i32 scalar that says which slot this iteration reads.
+  std::optional<Id> slot;
+  int64_t offset = 0;
+  Where where;
+
+  int64_t bytes() const { return slot_bytes * slots; }
+};
+
+struct Place {
+  DType dtype = DType::f32;
+  /// In registers.
+  Layout layout;
+  /// Or in one of Program::buffers.
+  std::optional<size_t> buffer;
+  SharedLayout shared;
+};
+
+enum class Action : uint8_t {
+  compute,    // `op`: a constant, program_id, iota or pointwise
+  transpose,  // renames the points of registers
+  reduce,     // `op` along `axis`, within each warp
+  mma,        // (left, right, accumulator); the first two may be in shared memory
+
+  load,   // operands as in the tile IR
+  store,  // likewise; `op` may be atomic_add
+
+  write_shared,  // from registers
+  read_shared,   // into registers
+  copy,          // starts a load into shared memory; in a ring it also takes (slot, whether to load at all)
+  commit,        // closes a group of copies
+  wait,          // until at most `integer` groups are in flight; its results have then arrived
+
+  loop,  // operands, `arguments` and `yields` as in the tile IR; `integer` is the step
+};
+
+/// Positions in the operands of a copy into a ring, after those of a load.
+enum CopyOperand : uint8_t { kSlot = tile::kCol + 1, kWanted };
+
+/// The registers whose points have `value` in the bits of `mask`.
+struct Part {
+  Point mask;
+  Point value;
+
+  bool holds(Point point) const { return (point & mask) == value; }
+};
+
+struct Step {
+  Action action = Action::compute;
+  std::vector<Id> operands;
+  std::vector<Id> results;
+  /// How its work is divided among the threads.
+  Layout layout;
+  /// It may do only a part of that work. Then other steps, with the same result, do the rest.
+  Part part;
+  /// Whether all of the program's threads meet before it.
+  bool after_barrier = false;
+
+  tile::Opcode op = tile::Opcode::constant;
+  int64_t integer = 0;
+  double real = 0;
+  int axis = 0;
+  tile::Access access;
+  /// The elements along `axis` that one instruction of an access moves.
+  int width = 1;
+  Mma mma;
+
+  int stages = 1;
+  std::vector<Id> arguments;
+  std::vector<Step> body;
+  std::vector<Id> yields;
+
+  Id result() const { return results.front(); }
+  /// The points that one instruction of an access moves.
+  Bases vector() const { return bits_of(Point::on(axis, width - 1), axis); }
+};
+
+struct Program {
+  std::string name;
+  int warps = 0;
+  std::vector<tile::Parameter> parameters;
+  std::vector<Place> places;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  int64_t shared_bytes = 0;
+
+  Id add(Place place) {
+    places.push_back(std::move(place));
+    return static_cast<Id>(places.size() - 1);
+  }
+  Layout scalar_layout() const { return blocked_layout({}, 1, 1, warps); }
+  /// Whether an access is a gather or a scatter.
+  bool names_rows(const Step& access) const { return places[access.operands[tile::kRow]].layout.span().any(); }
+  /// Whether two accesses give each address to the same single thread.
+  bool same_owners(const Step& a, const Step& b) const {
+    return std::equal(a.operands.begin(), a.operands.begin() + tile::kStored, b.operands.begin()) &&
+           a.access == b.access && a.layout == b.layout && a.layout.copy_bits() == 0 && !names_rows(a);
+  }
+};
+
+inline bool is_global(const Step& step) { return step.action == Action::load || step.action == Action::store; }
+
+/// Whether two accesses of one parameter give the same results in either order.
+inline bool commute(const Step& a, const Step& b) { return a.op == b.op && a.op != tile::Opcode::store; }
+
+/// Calls `visit` on every step, a loop before its body.
+template <class Steps, class Visit>
+void walk_steps(Steps& steps, const Visit& visit) {
+  for (auto& step : steps) {
+    visit(step);
+    walk_steps(step.body, visit);
+  }
+}
+
+}  // namespace autosp::codegen::gpu
