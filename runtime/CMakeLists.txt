@@ -13,6 +13,16 @@ target_link_libraries(autosp_cpu_device PUBLIC autosp_codegen_cpu Threads::Threa
 set_property(SOURCE device/cpu/collectives.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 if(AUTOSP_CUDA)
+  autosp_sources(sources device/cuda)
+  list(FILTER sources EXCLUDE REGEX left_out.cpp)
+  add_library(autosp_cuda_device STATIC ${sources})
+  target_link_libraries(autosp_cuda_device PRIVATE autosp_codegen_gpu autosp_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+else()
+  add_library(autosp_cuda_device STATIC device/cuda/left_out.cpp)
+endif()
+target_link_libraries(autosp_cuda_device PUBLIC autosp_internal)
+
+if(AUTOSP_CUDA)
   add_subdirectory(simulator)
   add_executable(autosp-sim programs/autosp_sim.cpp)
   target_link_libraries(autosp-sim PRIVATE autosp_sim autosp_formats autosp_cuda_headers)

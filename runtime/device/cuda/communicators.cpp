@@ -1,0 +1,138 @@
+#include "runtime/device/cuda/communicators.h"
+
+#include <chrono>
+#include <thread>
+
+#include "dsl/support/check.h"
+
+namespace autosp::runtime::cuda {
+namespace {
+
+/// Issuing an exchange takes microseconds, or on first use the seconds that NCCL needs to connect the peers.
+constexpr std::chrono::seconds kIssueGrace{5};
+
+ncclDataType_t nccl_type(DType type) {
+  switch (type) {
+    case DType::boolean: return ncclUint8;
+    case DType::i32: return ncclInt32;
+    case DType::i64: return ncclInt64;
+    case DType::bf16: return ncclBfloat16;
+    default: return ncclFloat32;
+  }
+}
+
+void* pointer(Address address) { return reinterpret_cast<void*>(address); }
+
+}  // namespace
+
+Communicators::Communicators(Driver driver, const CudaApi& api, const std::deque<Gpu>& gpus,
+                             const std::vector<Partition>& partitions)
+    : api_(api), ranks_(static_cast<int>(gpus.size())) {
+  for (const Partition& partition : partitions) {
+    members_.emplace_back(ranks_);
+    for (const std::vector<int>& group : partition) {
+      if (group.size() == 1) continue;
+      if (!nccl_) nccl_.emplace(driver);
+      connect(gpus, group, members_.back());
+    }
+  }
+}
+
+Communicators::~Communicators() {
+  if (aborted_) return;
+  for (ncclComm_t handle : handles()) nccl_->ncclCommDestroy.unchecked(handle);
+}
+
+// From one thread and as one group, so that if one rank fails to join, NCCL gives up on the others.
+void Communicators::connect(const std::deque<Gpu>& gpus, const std::vector<int>& group, std::vector<Member>& members) {
+  const int size = static_cast<int>(group.size());
+  ncclUniqueId id;
+  gpus.at(group[0]).make_current();
+  nccl_->ncclGetUniqueId(&id);
+  nccl_->group([&] {
+    for (int position = 0; position < size; ++position) {
+      gpus.at(group[position]).make_current();
+      Member& member = members[group[position]] = {position, size};
+      nccl_->ncclCommInitRank(&member.communicator, size, id, position);
+    }
+  });
+}
+
+std::vector<ncclComm_t> Communicators::handles() const {
+  std::vector<ncclComm_t> all;
+  for (const std::vector<Member>& members : members_) {
+    for (const Member& member : members) {
+      if (member.communicator) all.push_back(member.communicator);
+    }
+  }
+  return all;
+}
+
+void Communicators::check() const {
+  if (aborted_) throw std::runtime_error("stopped because another rank failed");
+}
+
+void Communicators::meet() {
+  std::unique_lock lock(mutex_);
+  const int64_t meeting = meetings_;
+  if (++arrived_ == ranks_) {
+    arrived_ = 0;
+    ++meetings_;
+    changed_.notify_all();
+  }
+  changed_.wait(lock, [&] { return meetings_ != meeting || aborted_; });
+  check();
+}
+
+void Communicators::abort() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (aborted_.exchange(true)) return;
+  }
+  changed_.notify_all();
+  // Aborting frees a communicator, so let the calls on it return first. One that does not is stuck, and needs the
+  // abort.
+  const std::unique_lock idle(in_use_, kIssueGrace);
+  // All at once: each waits for its GPU, where a kernel of another may be spinning.
+  std::vector<std::jthread> threads;
+  for (ncclComm_t handle : handles()) threads.emplace_back(nccl_->ncclCommAbort.unchecked, handle);
+}
+
+void Communicators::exchange(int rank, const Exchange& exchange, CUstream stream) {
+  const Member& member = members_.at(exchange.partition).at(rank);
+  const int64_t bytes = exchange.chunk_elements * bytes_of(exchange.dtype);
+  meet();
+  if (bytes == 0) return;
+  if (exchange.kind == Collective::keep_own || member.group_size == 1) {
+    return api_.cuMemcpyDtoDAsync(exchange.to, exchange.from + member.position * bytes, bytes, stream);
+  }
+  const std::shared_lock lock(in_use_);
+  check();
+  issue(member, exchange, stream);
+}
+
+void Communicators::issue(const Member& member, const Exchange& exchange, CUstream stream) const {
+  const NcclApi& nccl = *nccl_;
+  const ncclDataType_t type = nccl_type(exchange.dtype);
+  const auto count = static_cast<size_t>(exchange.chunk_elements);
+  void* from = pointer(exchange.from);
+  void* to = pointer(exchange.to);
+  switch (exchange.kind) {
+    case Collective::all_gather: return nccl.ncclAllGather(from, to, count, type, member.communicator, stream);
+    case Collective::all_reduce: return nccl.ncclAllReduce(from, to, count, type, ncclSum, member.communicator, stream);
+    case Collective::reduce_scatter:
+      return nccl.ncclReduceScatter(from, to, count, type, ncclSum, member.communicator, stream);
+    case Collective::all_to_all:
+      // ncclAlltoAll is too recent to rely on.
+      return nccl.group([&] {
+        for (int peer = 0; peer < member.group_size; ++peer) {
+          const Address chunk = peer * count * bytes_of(exchange.dtype);
+          nccl.ncclSend(pointer(exchange.from + chunk), count, type, peer, member.communicator, stream);
+          nccl.ncclRecv(pointer(exchange.to + chunk), count, type, peer, member.communicator, stream);
+        }
+      });
+    case Collective::keep_own: internal_error("keep_own sends nothing");
+  }
+}
+
+}  // namespace autosp::runtime::cuda

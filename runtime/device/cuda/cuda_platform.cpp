@@ -1,0 +1,219 @@
+#include "runtime/device/cuda/cuda_platform.h"
+
+#include <array>
+#include <cstdlib>
+#include <future>
+#include <thread>
+
+#include "dsl/support/check.h"
+#include "runtime/device/cuda/communicators.h"
+
+namespace autosp::runtime {
+namespace cuda {
+namespace {
+
+/// Sets an environment variable while it lives.
+class Setting {
+ public:
+  Setting(const char* name, const std::string& value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    setenv(name, value.c_str(), 1);
+  }
+  Setting(const Setting&) = delete;
+  ~Setting() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+int count_gpus(const CudaApi& api) {
+  if (const CUresult result = api.cuInit.unchecked(0); result != CUDA_SUCCESS) {
+    input_error("the CUDA driver does not start: {}", api.library.explain(result));
+  }
+  int count = 0;
+  api.cuDeviceGetCount(&count);
+  return count;
+}
+
+std::deque<Gpu> claim_gpus(const CudaApi& api, int ranks, const Target& target, Driver driver) {
+  std::deque<Setting> simulated;
+  if (driver == Driver::simulator) {
+    simulated.emplace_back("AUTOSP_SIM_DEVICES", std::to_string(ranks));
+    simulated.emplace_back("AUTOSP_SIM_ARCH", fmt::format("sm_{}", target.arch));
+  }
+  if (const int count = count_gpus(api); count < ranks) {
+    input_error("the run has {} ranks, but the driver sees {} GPUs. Lower hardware.ranks, or see CUDA_VISIBLE_DEVICES",
+                ranks, count);
+  }
+  std::deque<Gpu> gpus;
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (const int arch = api.arch(gpus.emplace_back(api, rank).device()); arch < target.arch) {
+      input_error("the run is compiled for sm_{}, but GPU {} is sm_{}. See hardware.arch", target.arch, rank, arch);
+    }
+  }
+  return gpus;
+}
+
+std::vector<codegen::PtxKernel> compile_all(const std::vector<tile::Kernel>& kernels, const Target& target) {
+  std::vector<codegen::PtxKernel> compiled(kernels.size());
+  std::vector<std::packaged_task<void()>> tasks;
+  tasks.reserve(kernels.size());
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    tasks.emplace_back([&, i] { compiled[i] = codegen::compile_ptx(kernels[i], target); });
+  }
+  std::atomic<size_t> next = 0;
+  std::vector<std::jthread> threads(std::min<size_t>(tasks.size(), std::max(1U, std::thread::hardware_concurrency())));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (size_t i = next++; i < tasks.size(); i = next++) tasks[i]();
+    });
+  }
+  threads.clear();
+  // In order, so that the same error is reported every time.
+  for (auto& task : tasks) task.get_future().get();
+  return compiled;
+}
+
+struct Launch {
+  tile::Grid grid;
+  size_t parameters;
+};
+
+/// The platform owns everything, so that a rank that fails has nothing to release while its peers wait for it.
+class CudaPlatform final : public Platform {
+ public:
+  CudaPlatform(const Workload& workload, const Target& target, Driver driver)
+      : api_(driver),
+        gpus_(claim_gpus(api_, workload.ranks, target, driver)),
+        kernels_(compile_all(workload.kernels, target)),
+        communicators_(driver, api_, gpus_, workload.partitions),
+        arena_bytes_(workload.arena_bytes),
+        events_(workload.events) {
+    for (const tile::Kernel& kernel : workload.kernels) launches_.push_back({kernel.grid, kernel.parameters.size()});
+  }
+
+  std::unique_ptr<Device> open(int rank) override;
+  void abort() override { communicators_.abort(); }
+
+ private:
+  friend class CudaDevice;
+
+  const CudaApi api_;
+  std::deque<Gpu> gpus_;
+  std::vector<codegen::PtxKernel> kernels_;
+  std::vector<Launch> launches_;
+  Communicators communicators_;
+  int64_t arena_bytes_;
+  int events_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(CudaPlatform& platform, int rank)
+      : platform_(platform), api_(platform.api_), gpu_(platform.gpus_[rank]), rank_(rank) {}
+
+  Address arena() const override { return gpu_.arena(); }
+
+  void upload(Address to, std::span<const std::byte> from) override {
+    if (!from.empty()) api_.cuMemcpyHtoDAsync(to, from.data(), from.size(), gpu_.stream(Stream::compute));
+    finish(Stream::compute);
+  }
+
+  void download(std::span<std::byte> to, Address from) override {
+    if (!to.empty()) api_.cuMemcpyDtoHAsync(to.data(), from, to.size(), gpu_.stream(Stream::compute));
+    finish(Stream::compute);
+  }
+
+  void launch(int kernel, std::span<const Address> arguments) override {
+    const codegen::PtxKernel& code = platform_.kernels_.at(kernel);
+    const auto& [grid, parameters] = platform_.launches_[kernel];
+    ensure(arguments.size() == parameters, "{} takes {} addresses, not {}", code.entry, parameters, arguments.size());
+    pointers_.clear();
+    for (const Address& argument : arguments) pointers_.push_back(const_cast<Address*>(&argument));
+    api_.cuLaunchKernel(gpu_.function(kernel), grid[0], grid[1], grid[2], code.threads, 1, 1, code.shared_bytes,
+                        gpu_.stream(Stream::compute), pointers_.data(), nullptr);
+  }
+
+  // Exchanges run in the order of their issue even on different streams: two that a GPU could start in either order
+  // can deadlock.
+  void exchange(const Exchange& exchange, Stream stream) override {
+    if (exchanging_ && exchanging_ != stream) api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.exchanged(), 0);
+    platform_.communicators_.exchange(rank_, exchange, gpu_.stream(stream));
+    api_.cuEventRecord(gpu_.exchanged(), gpu_.stream(stream));
+    exchanging_ = stream;
+  }
+
+  void record(int event, Stream stream) override { api_.cuEventRecord(gpu_.event(event), gpu_.stream(stream)); }
+  void wait(int event, Stream stream) override { api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.event(event), 0); }
+
+  void synchronize() override {
+    finish(Stream::compute);
+    finish(Stream::communication);
+  }
+
+  double seconds_between(int start_event, int end_event) override {
+    float milliseconds = 0;
+    api_.elapsed_time(&milliseconds, gpu_.event(start_event), gpu_.event(end_event));
+    return milliseconds / 1e3;
+  }
+
+ private:
+  /// An aborted exchange ends like any other, but its results are garbage.
+  void finish(Stream stream) {
+    const CUresult result = api_.cuStreamSynchronize.unchecked(gpu_.stream(stream));
+    platform_.communicators_.check();
+    api_.cuStreamSynchronize.check(result);
+  }
+
+  CudaPlatform& platform_;
+  const CudaApi& api_;
+  const Gpu& gpu_;
+  int rank_;
+  std::vector<void*> pointers_;
+  /// The stream of the latest exchange.
+  std::optional<Stream> exchanging_;
+};
+
+// Loading and allocating can deadlock against a peer that is already in a collective, so all ranks finish them first.
+std::unique_ptr<Device> CudaPlatform::open(int rank) {
+  Gpu& gpu = gpus_.at(rank);
+  gpu.make_current();
+  gpu.prepare(kernels_, arena_bytes_, events_);
+  communicators_.meet();
+  return std::make_unique<CudaDevice>(*this, rank);
+}
+
+GpuInventory take_inventory(const CudaApi& api) {
+  GpuInventory inventory{.count = count_gpus(api), .arch = INT32_MAX, .free_bytes = INT64_MAX};
+  if (inventory.count == 0) return {.reason = "the CUDA driver sees no GPU"};
+  for (int ordinal = 0; ordinal < inventory.count; ++ordinal) {
+    const Gpu gpu(api, ordinal);
+    gpu.make_current();
+    inventory.free_bytes = std::min(inventory.free_bytes, gpu.free_bytes());
+    if (const int arch = api.arch(gpu.device()); arch < inventory.arch) {
+      std::array<char, 256> name{};
+      api.cuDeviceGetName(name.data(), name.size() - 1, gpu.device());
+      inventory.arch = arch;
+      inventory.name = name.data();
+    }
+  }
+  return inventory;
+}
+
+}  // namespace
+}  // namespace cuda
+
+GpuInventory find_gpus(Driver driver) {
+  try {
+    return cuda::take_inventory(cuda::CudaApi(driver));
+  } catch (const std::runtime_error& error) {
+    return {.reason = error.what()};
+  }
+}
+
+std::unique_ptr<Platform> make_cuda_platform(const Workload& workload, const Target& target, Driver driver) {
+  return std::make_unique<cuda::CudaPlatform>(workload, target, driver);
+}
+
+}  // namespace autosp::runtime

@@ -1,0 +1,48 @@
+// What one rank holds on its GPU.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "codegen/gpu/compile.h"
+#include "runtime/device/cuda/libraries.h"
+
+namespace autosp::runtime::cuda {
+
+class Gpu {
+ public:
+  /// Retains the primary context, which is the one that NCCL uses.
+  Gpu(const CudaApi& api, int ordinal);
+  Gpu(const Gpu&) = delete;
+  ~Gpu();
+
+  /// For the calling thread.
+  void make_current() const { api_.cuCtxSetCurrent(context_); }
+  /// These two need the context to be current.
+  int64_t free_bytes() const;
+  void prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_bytes, int events);
+
+  CUdevice device() const { return device_; }
+  CUdeviceptr arena() const { return arena_; }
+  CUfunction function(int kernel) const { return functions_.at(kernel); }
+  CUstream stream(Stream stream) const { return streams_.at(static_cast<size_t>(stream)); }
+  CUevent event(int event) const { return events_.at(event); }
+  /// Follows the latest exchange.
+  CUevent exchanged() const { return exchanged_; }
+
+ private:
+  void load(const codegen::PtxKernel& kernel);
+
+  const CudaApi& api_;
+  int ordinal_;
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+  CUdeviceptr arena_ = 0;
+  std::vector<CUmodule> modules_;
+  std::vector<CUfunction> functions_;
+  std::vector<CUstream> streams_;
+  std::vector<CUevent> events_;
+  CUevent exchanged_ = nullptr;
+};
+
+}  // namespace autosp::runtime::cuda

@@ -1,0 +1,20 @@
+// Takes the place of this folder's other sources in a build without NVIDIA's headers.
+#include "dsl/support/check.h"
+#include "runtime/device/cuda/cuda_platform.h"
+
+namespace autosp::runtime {
+namespace {
+
+constexpr const char* kReason =
+    "this build of AutoSP has no CUDA device, because cuda.h or nccl.h was not found. Set CUDA_HOME and build again";
+
+}  // namespace
+
+GpuInventory find_gpus(Driver /*driver*/) { return {.reason = kReason}; }
+
+std::unique_ptr<Platform> make_cuda_platform(const Workload& /*workload*/, const Target& /*target*/,
+                                             Driver /*driver*/) {
+  input_error("{}", kReason);
+}
+
+}  // namespace autosp::runtime

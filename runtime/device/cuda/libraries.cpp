@@ -1,0 +1,66 @@
+#include "runtime/device/cuda/libraries.h"
+
+#include <filesystem>
+
+#include <dlfcn.h>
+
+#include "dsl/support/check.h"
+
+namespace autosp::runtime::cuda {
+namespace {
+
+Library simulator() {
+  const auto program = std::filesystem::read_symlink("/proc/self/exe");
+  return {program.parent_path().parent_path() / "lib/libautosp_sim.so", "Build the target autosp_sim"};
+}
+
+}  // namespace
+
+Library::Library(std::string file, std::string_view advice)
+    : file_(std::move(file)), handle_(dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (!handle_) input_error("cannot load {}. {}", dlerror(), advice);
+}
+
+void* Library::find(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  if (!address) input_error("{} lacks {}: AutoSP needs a driver for CUDA 12.0 and NCCL 2.13, or later", file_, symbol);
+  return address;
+}
+
+std::string Library::explain(CUresult result) const {
+  const auto text = [&](const char* symbol) {
+    const char* found = nullptr;
+    reinterpret_cast<decltype(&cuGetErrorName)>(find(symbol))(result, &found);
+    return found ? std::string(found) : fmt::format("error {}", static_cast<int>(result));
+  };
+  const std::string description = text("cuGetErrorString");
+  return fmt::format("{} ({})", description, text("cuGetErrorName"));
+}
+
+std::string Library::explain(ncclResult_t result) const {
+  const std::string_view detail = reinterpret_cast<decltype(&ncclGetLastError)>(find("ncclGetLastError"))(nullptr);
+  const std::string kind = reinterpret_cast<decltype(&ncclGetErrorString)>(find("ncclGetErrorString"))(result);
+  return detail.empty() ? kind : fmt::format("{}: {}", kind, detail);
+}
+
+CudaApi::CudaApi(Driver driver)
+    : library(driver == Driver::simulator ? simulator() : Library("libcuda.so.1", "It comes with NVIDIA's driver")) {}
+
+int CudaApi::attribute(CUdevice_attribute which, CUdevice device) const {
+  int value = 0;
+  cuDeviceGetAttribute(&value, which, device);
+  return value;
+}
+
+int CudaApi::arch(CUdevice device) const {
+  return 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+}
+
+NcclApi::NcclApi(Driver driver)
+    : library(
+          driver == Driver::simulator
+              ? simulator()
+              : Library("libnccl.so.2", "Several GPUs need NCCL: install it, or add its folder to LD_LIBRARY_PATH")) {}
+
+}  // namespace autosp::runtime::cuda
