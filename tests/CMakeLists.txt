@@ -22,7 +22,24 @@ autosp_test(io_tests FOLDERS runtime/io LIBRARIES autosp_io)
 
 # Runs kernels on every device, and in an interpreter.
 add_library(autosp_test_kernels STATIC support/routines.cpp support/interpreter.cpp support/random_kernel.cpp)
-target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device)
+target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device autosp_cuda_device)
+target_compile_definitions(autosp_test_kernels PRIVATE AUTOSP_HAS_SIMULATOR=$<BOOL:${AUTOSP_CUDA}>)
 autosp_test(kernel_tests FOLDERS kernels LIBRARIES autosp_test_kernels)
 autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/device/cpu
   LIBRARIES autosp_test_kernels autosp_llvm)
+
+# The GPU back end. What needs ptxas or the simulator is built only with them.
+set(gpu_folders codegen/gpu/passes)
+set(gpu_libraries autosp_test_kernels autosp_codegen_gpu)
+if(AUTOSP_PTXAS)
+  add_library(autosp_test_ptxas STATIC support/ptxas.cpp)
+  target_compile_definitions(autosp_test_ptxas PRIVATE AUTOSP_PTXAS="${AUTOSP_PTXAS}")
+  target_link_libraries(autosp_test_ptxas PUBLIC autosp_test_support)
+  list(APPEND gpu_folders codegen/gpu/assembled)
+  list(APPEND gpu_libraries autosp_test_ptxas)
+endif()
+if(AUTOSP_CUDA)
+  add_dependencies(autosp_test_kernels autosp_sim)
+  list(APPEND gpu_folders codegen/gpu/simulated runtime/device/cuda)
+endif()
+autosp_test(gpu_tests FOLDERS ${gpu_folders} LIBRARIES ${gpu_libraries})

@@ -11,10 +11,23 @@
 
 namespace autosp::testing {
 
+TestDevice gpu_device(runtime::Driver driver, int arch) {
+  return {fmt::format("{} sm_{}", driver == runtime::Driver::real ? "cuda" : "cuda-sim", arch),
+          {.arch = arch},
+          [driver](const runtime::Workload& workload, const Target& target) {
+            return runtime::make_cuda_platform(workload, target, driver);
+          }};
+}
+
 const std::vector<TestDevice>& test_devices() {
-  static const std::vector<TestDevice> devices{
-      {"cpu", {.threads = 3}, runtime::make_cpu_platform},
-  };
+  static const std::vector<TestDevice> devices = [] {
+    std::vector<TestDevice> all{{"cpu", {.threads = 3}, runtime::make_cpu_platform}};
+    if (AUTOSP_HAS_SIMULATOR) all.push_back(gpu_device(runtime::Driver::simulator, 80));
+    if (const auto gpus = runtime::find_gpus(runtime::Driver::real); gpus.count > 0 && gpus.arch >= 80) {
+      all.push_back(gpu_device(runtime::Driver::real, gpus.arch));
+    }
+    return all;
+  }();
   return devices;
 }
 

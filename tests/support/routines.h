@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "dsl/kernels/routine.h"
-#include "runtime/device/device.h"
+#include "runtime/device/cuda/cuda_platform.h"
 
 namespace autosp::testing {
 
@@ -23,7 +23,9 @@ struct TestDevice {
   std::function<std::unique_ptr<runtime::Platform>(const runtime::Workload&, const Target&)> make_platform;
 };
 
-/// The devices that every kernel is tested on.
+TestDevice gpu_device(runtime::Driver driver, int arch);
+
+/// The devices that every kernel is tested on: the CPU, the simulator if it is built, and a GPU if there is one.
 const std::vector<TestDevice>& test_devices();
 
 /// Runs the kernels in order and returns all buffers. Throws if a kernel wrote between two of them.

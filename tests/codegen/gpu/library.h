@@ -1,0 +1,61 @@
+// The library's kernels, traced for a target at any size.
+#pragma once
+
+#include "dsl/kernels/attention.h"
+#include "dsl/kernels/blocks.h"
+#include "dsl/kernels/matmul.h"
+
+namespace autosp::testing {
+
+/// Forward, delta, key gradients and query gradients, for four query heads that share their keys.
+inline std::vector<tile::Kernel> attention_kernels(int arch, DType type, int64_t length, int64_t head_size) {
+  kernels::Routine r{{.arch = arch}};
+  const auto queries = [&] { return r.buffer(type, {1, length, 1, 4, head_size}); };
+  const auto keys = [&] { return r.buffer(type, {1, length, 1, head_size}); };
+  const kernels::Attention attention{
+      queries(), keys(), keys(), r.buffer(DType::i32, {1, length}), queries(), r.buffer(DType::f32, {1, 1, 4, length}),
+      0.125};
+  kernels::attention_forward(r, attention);
+  kernels::attention_backward(r, attention, {queries(), queries(), keys(), keys()});
+  return r.kernels;
+}
+
+enum class Epilogue : uint8_t { store, store_f32, accumulate_f32, residual, gate, gate_gradient };
+
+inline tile::Kernel matmul_kernel(int arch, const kernels::MatmulShape& shape, Epilogue epilogue) {
+  using namespace tile;
+  kernels::Routine r{{.arch = arch}};
+  const View a = r.buffer(shape.dtype, shape.transposed_a ? Shape{shape.k, shape.m} : Shape{shape.m, shape.k});
+  const View b = r.buffer(shape.dtype, shape.transposed_b ? Shape{shape.n, shape.k} : Shape{shape.k, shape.n});
+  const kernels::Blocking blocking = kernels::kGpuBlocking.matmul(r.target, shape);
+  kernels::launch_blocks(r, "matmul", shape.m, shape.n, blocking, [&](const Tile& row, const Tile& col) {
+    const auto matrix = [&](DType type) { return r.buffer(type, {shape.m, shape.n}); };
+    const auto load = [&] { return matrix(shape.dtype).load({row, col}, blocking.extent()); };
+    const auto store = [&](const Tile& x) { matrix(shape.dtype).store({row, col}, x); };
+    const Tile product = kernels::matmul_block(a, b, shape, blocking, row, col);
+    switch (epilogue) {
+      case Epilogue::store: return store(product);
+      case Epilogue::store_f32: return matrix(DType::f32).store({row, col}, product);
+      case Epilogue::residual: return store(product + load());
+      case Epilogue::accumulate_f32: {
+        const View sums = matrix(DType::f32);
+        return sums.store({row, col}, sums.load({row, col}, blocking.extent()) + product);
+      }
+      case Epilogue::gate: {
+        const Tile gate = load();
+        store(product);
+        return store(gate * sigmoid(gate) * product);
+      }
+      case Epilogue::gate_gradient: {
+        const Tile gate = load();
+        const Tile up = load();
+        const Tile open = sigmoid(gate);
+        store(product * gate * open);
+        return store(product * up * open * (1 + gate * (1 - open)));
+      }
+    }
+  });
+  return r.kernels[0];
+}
+
+}  // namespace autosp::testing

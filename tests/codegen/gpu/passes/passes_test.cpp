@@ -1,0 +1,199 @@
+// Layouts, and what the passes decide. Nothing here runs a kernel.
+#include "codegen/gpu/passes/passes.h"
+
+#include <future>
+#include <set>
+
+#include <autosp/error.h>
+
+#include "codegen/gpu/compile.h"
+#include "tests/codegen/gpu/library.h"
+#include "tests/support/blames.h"
+
+namespace autosp::testing {
+namespace {
+
+using namespace codegen::gpu;
+using namespace tile;
+
+constexpr Target kAmpere{.arch = 80};
+
+Point held_by(const Layout& layout, int thread, int reg) {
+  return point_of(layout.thread(), thread) ^ point_of(layout.reg, reg);
+}
+
+template <class Predicate>
+int count_steps(const std::vector<Step>& steps, const Predicate& counts) {
+  int count = 0;
+  walk_steps(steps, [&](const Step& step) { count += counts(step) ? 1 : 0; });
+  return count;
+}
+
+int count_steps(const std::vector<Step>& steps, Action action) {
+  return count_steps(steps, [&](const Step& step) { return step.action == action; });
+}
+
+int count_barriers(const std::vector<Step>& steps) {
+  return count_steps(steps, [](const Step& step) { return step.after_barrier; });
+}
+
+/// The bytes that one instruction of each tile access moves.
+std::set<int64_t> access_bytes(const Program& program) {
+  std::set<int64_t> bytes;
+  walk_steps(program.steps, [&](const Step& step) {
+    if (is_global(step) || step.action == Action::copy) {
+      bytes.insert(step.width * bytes_of(program.parameters[step.access.parameter].dtype));
+    }
+  });
+  return bytes;
+}
+
+Program plan(const std::function<void()>& body, int warps = 4) {
+  return plan_program(trace("test", {{2, 1, 1}, warps}, body), kAmpere);
+}
+
+TEST_CASE("each element of a layout has one owner", "[gpu]") {
+  const Extent extent = GENERATE(Extent{1, 1}, Extent{4, 2}, Extent{64, 1}, Extent{32, 128});
+  const int warps = GENERATE(1, 8);
+  const Mma mma = plan_mma({extent.rows, extent.cols, 16}, warps, false);
+  for (const Layout& layout :
+       {blocked_layout(extent, 1, 8, warps), blocked_layout(extent, 0, 2, warps), fitted(mma.result, extent),
+        transposed(blocked_layout({extent.cols, extent.rows}, 1, 4, warps))}) {
+    std::multiset<Point> owned;
+    for (int thread = 0; thread < warps * kLanes; ++thread) {
+      for (int reg = 0; reg < layout.registers() && (thread & layout.copy_bits()) == 0; ++reg) {
+        owned.insert(held_by(layout, thread, reg));
+      }
+    }
+    CHECK(std::ssize(owned) == extent.rows * extent.cols);
+    CHECK(std::ranges::adjacent_find(owned) == owned.end());
+    CHECK(*owned.rbegin() == Point::last(extent));
+  }
+}
+
+TEST_CASE("fragments are those of the PTX manual", "[gpu]") {
+  const Mma half = plan_mma({16, 8, 16, DType::bf16}, 1, false);
+  const Mma single = plan_mma({16, 8, 8, DType::f32}, 1, false);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int group = lane / 4;
+    const int member = lane % 4;
+    for (int i = 0; i < 8; ++i) {
+      CHECK(held_by(half.left, lane, i) == Point{group + (i & 2) * 4, member * 2 + (i & 1) + (i & 4) * 2});
+    }
+    for (int i = 0; i < 4; ++i) {
+      CHECK(held_by(half.right, lane, i) == Point{member * 2 + (i & 1) + (i & 2) * 4, group});
+      CHECK(held_by(half.result, lane, i) == Point{group + (i & 2) * 4, member * 2 + (i & 1)});
+      CHECK(held_by(single.left, lane, i) == Point{group + (i & 1) * 8, member + (i & 2) * 2});
+    }
+    for (int i = 0; i < 2; ++i) CHECK(held_by(single.right, lane, i) == Point{member + i * 4, group});
+  }
+}
+
+TEST_CASE("a swizzle is a permutation that spreads eight rows over all banks", "[gpu]") {
+  const int cols = GENERATE(8, 16, 32, 64, 256);
+  const SharedLayout layout = swizzled_layout({31, cols - 1}, 1, DType::bf16);
+  std::set<uint32_t> offsets;
+  for (int i = 0; i < 32 * cols; ++i) offsets.insert(layout.offset({i / cols, i % cols}));
+  CHECK(std::ssize(offsets) == 32 * cols);
+  CHECK(*offsets.rbegin() == layout.bytes() - 2);
+  for (int col = 0; col < cols; col += 8) {
+    std::set<uint32_t> banks;
+    for (int row = 8; row < 16; ++row) banks.insert(layout.offset({row, col}) % 128 / 16);
+    CHECK(banks.size() == 8);
+  }
+}
+
+TEST_CASE("attention's loops convert nothing, copy ahead, and have one barrier", "[gpu]") {
+  const DType type = GENERATE(DType::bf16, DType::f32);
+  for (const Kernel& kernel : attention_kernels(80, type, 8192, 128)) {
+    CAPTURE(kernel.name, name_of(type));
+    const Program program = plan_program(kernel, kAmpere);
+    int loops = 0;
+    walk_steps(program.steps, [&](const Step& loop) {
+      if (count_steps(loop.body, Action::mma) == 0 || count_steps(loop.body, Action::loop) > 0) return;
+      ++loops;
+      CHECK(count_steps(loop.body, Action::write_shared) == 0);
+      CHECK(count_steps(loop.body, Action::load) == 0);
+      CHECK(count_barriers(loop.body) == 1);
+    });
+    CHECK(loops == (kernel.name == "attention_delta" ? 0 : 2));
+  }
+}
+
+TEST_CASE("a matmul moves 16 bytes at a time, and converts its result once", "[gpu]") {
+  const int order = GENERATE(0, 1, 2, 3);
+  const Epilogue epilogue = GENERATE(Epilogue::store, Epilogue::residual, Epilogue::gate_gradient);
+  const kernels::MatmulShape shape{8000, 4096, 72, DType::bf16, (order & 1) != 0, (order & 2) != 0};
+  const Program program = plan_program(matmul_kernel(80, shape, epilogue), kAmpere);
+  CHECK(access_bytes(program) == std::set<int64_t>{16});
+  CHECK(program.buffers.size() == 3);
+  // The conversion takes the place of the rings.
+  CHECK(program.shared_bytes == program.buffers[0].bytes() + program.buffers[1].bytes());
+}
+
+TEST_CASE("accesses are as wide as their alignment allows", "[gpu]") {
+  const auto bytes = [](int64_t cols, int64_t first, int64_t count) {
+    const View x = View(0, DType::bf16, {64, cols}).slice(1, first, count);
+    return *access_bytes(plan([&] { x.store({program_id(0) * 16, 0}, full({16, 256}, 1.0)); })).begin();
+  };
+  CHECK(bytes(72, 0, 72) == 16);
+  CHECK(bytes(76, 0, 76) == 8);
+  CHECK(bytes(131, 0, 131) == 2);
+  CHECK(bytes(72, 2, 64) == 4);
+  CHECK(bytes(72, 0, 70) == 4);
+}
+
+TEST_CASE("barriers stand only where threads meet in memory", "[gpu]") {
+  const View x(0, DType::f32, {64, 256});
+  const View y(1, DType::f32, {64, 256});
+  const Extent extent{8, 128};
+  const auto barriers = [](const std::function<void()>& body) { return count_barriers(plan(body).steps); };
+  CHECK(barriers([&] { y.store({0, 0}, x.load({0, 0}, extent)); }) == 0);
+  CHECK(barriers([&] { x.store({0, 0}, x.load({0, 0}, extent) + 1); }) == 0);
+  CHECK(barriers([&] { x.store({0, 4}, x.load({0, 0}, extent)); }) == 1);
+  CHECK(barriers([&] { y.store({0, 0}, column_sum(x.load({0, 0}, extent))); }) == 1);
+  // Every thread reads the scalar, and y may be x.
+  CHECK(barriers([&] { y.store({0, 0}, x.at(0, 0) + 1); }) == 1);
+  // One iteration's rows are other threads' in the next.
+  CHECK(barriers([&] {
+          for (const Tile row : range(0, 8)) x.store({row, 0}, x.load({row, 0}, extent) + 1);
+        }) >= 1);
+}
+
+TEST_CASE("attention fits the shared memory of every GPU at every head size", "[gpu]") {
+  const int arch = GENERATE(80, 86, 90);
+  const DType type = GENERATE(DType::bf16, DType::f32);
+  const int64_t length = GENERATE(1, 20, 50, 4097, 4096);
+  for (const int64_t head_size : {16, 32, 48, 64, 80, 128, 144, 256}) {
+    for (const Kernel& kernel : attention_kernels(arch, type, length, head_size)) {
+      CAPTURE(arch, name_of(type), length, head_size);
+      CHECK_NOTHROW(plan_program(kernel, {.arch = arch}));
+    }
+  }
+}
+
+TEST_CASE("a kernel that a GPU cannot hold is refused at its line", "[gpu]") {
+  const View x(0, DType::bf16, {4096, 4096});
+  const auto odd = [&] { x.store({0, 0}, x.load({0, 0}, {16, 48})); };
+  CHECK_THROWS_WITH(plan(odd), blames(1, "powers of two, but this load gives bf16[16,48]"));
+  const auto huge = [&] { x.store({0, 0}, x.load({0, 0}, {1024, 1024})); };
+  CHECK_THROWS_WITH(plan(huge), blames(1, "over 1024 elements for each thread"));
+  const auto deep = [&] { x.store({0, 0}, dot(x.load({0, 0}, {128, 512}), x.load({0, 0}, {512, 64}))); };
+  CHECK_THROWS_WITH(plan(deep), blames(1, "needs 196608 bytes of shared memory"));
+  CHECK_THROWS_AS(plan(deep), InputError);
+  CHECK_NOTHROW(plan_program(trace("deep", {}, deep), {.arch = 90}));
+  CHECK_THROWS_WITH(plan([] {}, 3), mentions("asks for 3 warps"));
+  CHECK_THROWS_WITH(codegen::compile_ptx(trace("old", {}, [] {}), {.arch = 75}), mentions("sm_80 or later"));
+}
+
+TEST_CASE("PTX is the same from any thread", "[gpu]") {
+  const Kernel kernel = attention_kernels(80, DType::bf16, 300, 32)[2];
+  const auto compile = [&] { return codegen::compile_ptx(kernel, kAmpere).ptx; };
+  auto other = std::async(std::launch::async, compile);
+  const std::string ptx = compile();
+  CHECK(ptx == other.get());
+  CHECK_THAT(ptx, mentions("ldmatrix.sync.aligned.m8n8.x4.trans") && mentions("cp.async.cg.shared.global"));
+}
+
+}  // namespace
+}  // namespace autosp::testing

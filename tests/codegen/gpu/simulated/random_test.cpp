@@ -1,0 +1,159 @@
+// Random kernels on the simulator, which also reports races and stray accesses, against the interpreter.
+#include <random>
+
+#include "tests/support/catch.h"
+#include "tests/support/random_kernel.h"
+
+namespace autosp::testing {
+namespace {
+
+using namespace tile;
+using kernels::Routine;
+
+void check_on_simulator(const Routine& routine, const Buffers& inputs, int arch) {
+  CAPTURE(to_string(routine.kernels[0]));
+  const Buffers expected = interpret(routine, inputs);
+  const Buffers actual = run(gpu_device(runtime::Driver::simulator, arch), routine, inputs);
+  for (size_t buffer = 0; buffer < expected.size(); ++buffer) {
+    CAPTURE(buffer);
+    CHECK(distance(actual[buffer], expected[buffer]) == 0);
+  }
+}
+
+TEST_CASE("random kernels give the interpreter's results with any warps and stages", "[gpu]") {
+  const uint32_t seed = GENERATE(Catch::Generators::range(0, 60));
+  CAPTURE(seed);
+  RandomKernel made = random_kernel(seed, {2, 4, 8, 16, 32});
+  Kernel& kernel = made.routine.kernels[0];
+  kernel.warps = 1 << seed % 4;
+  walk(kernel.body, [&](Instruction& in) { in.stages = in.op == Opcode::loop ? 1 + seed % 3 : 1; });
+  check_on_simulator(made.routine, made.inputs, seed % 5 == 0 ? 90 : 80);
+}
+
+/// A pipelined loop of dots and its epilogue, in random shapes, operand orders and alignments. These are the paths
+/// that a kernel of unrelated instructions seldom takes.
+class ProductGenerator {
+ public:
+  explicit ProductGenerator(uint32_t seed) : random_(seed) {
+    const int warps = 1 << below(4);
+    routine.launch("product", {{2, 1, 1}, warps}, [&] { epilogue(product()); });
+  }
+
+  Routine routine;
+  Buffers inputs;
+
+ private:
+  int below(int n) { return static_cast<int>(random_() % n); }
+  int64_t size() { return below(4) == 0 ? 1 << below(4) : 16 << below(3); }
+
+  /// A matrix of about that size: usually aligned, sometimes with an edge inside the tile, sometimes transposed.
+  View matrix(DType type, int64_t rows, int64_t cols) {
+    for (int64_t* side : {&rows, &cols}) *side = std::max<int64_t>(1, *side - (below(3) == 0 ? 1 << below(4) : 0));
+    const bool turned = below(3) == 0;
+    const View view = routine.buffer(type, turned ? Shape{cols, rows} : Shape{rows, cols});
+    inputs.push_back(random_integers(view, random_(), -1, 1));
+    return turned ? view.permute({1, 0}) : view;
+  }
+
+  Tile operand(const Tile& row, const Tile& col, Extent extent, int64_t row_blocks, int64_t col_blocks) {
+    const View view = matrix(type_, extent.rows * row_blocks, extent.cols * col_blocks);
+    switch (below(6)) {
+      case 0: return cast(-view.load({row, col}, extent), type_);
+      case 1: return transpose(view.permute({1, 0}).load({col, row}, {extent.cols, extent.rows}));
+      case 2: return view.load({(row + iota({extent.rows, 1}, 0)) ^ 3, col}, extent, below(2));
+      default: return view.load({row, col}, extent);
+    }
+  }
+
+  Tile product() {
+    const int64_t m = size();
+    const int64_t n = size();
+    const int64_t k = size();
+    const int64_t inner = size();
+    const bool chained = below(2) == 0;
+    const Tile zero = full({}, 0);
+    const Tile row = program_id(0) * m;
+    const Tile kept = operand(row, zero, {m, inner}, 2, 1);
+    Var total = full({m, n}, 0.0);
+    const int steps = below(5);
+    for (const Tile at : range(0, (program_id(0) + steps) * k, k, {.stages = 1 + below(3)})) {
+      Var left = chained ? dot(kept, operand(zero, at, {inner, k}, 1, 5)) : operand(row, at, {m, k}, 2, 5);
+      if (chained) {
+        const Tile shift = matrix(DType::f32, 1, 5 * k).load({0, at}, {1, k});
+        left = cast(left - row_max(left) + shift, type_);
+      }
+      total = dot(left, operand(at, zero, {k, n}, 5, 1), total);
+    }
+    return total;
+  }
+
+  void epilogue(const Tile& product) {
+    const auto [m, n] = product.extent();
+    const Origin at{program_id(0) * m, 0};
+    Var x = product;
+    for (int steps = 1 + below(4); steps >= 0; --steps) {
+      const DType type = below(2) == 0 ? DType::bf16 : DType::f32;
+      const View view = matrix(type, 2 * m, n);
+      switch (steps == 0 ? 0 : below(6)) {
+        case 0: view.store(at, x); break;
+        case 1: x = x + view.load(at, {m, n}); break;
+        case 2: x = x + matrix(type, 1, n).load({0, 0}, {1, n}); break;
+        case 3: view.store(at, x + view.load(at, {m, n})); break;
+        case 4: x = x - column_max(x); break;
+        default: matrix(DType::f32, m, n).atomic_add({0, 0}, x);
+      }
+    }
+  }
+
+  std::mt19937 random_;
+  DType type_ = below(3) == 0 ? DType::f32 : DType::bf16;
+};
+
+TEST_CASE("random loops of dots give the interpreter's results", "[gpu]") {
+  const uint32_t seed = GENERATE(Catch::Generators::range(0, 60));
+  CAPTURE(seed);
+  const ProductGenerator made(seed);
+  check_on_simulator(made.routine, made.inputs, seed % 5 == 0 ? 90 : 80);
+}
+
+TEST_CASE("a large product passes through its epilogue in rounds and strips", "[gpu]") {
+  Routine routine;
+  const View a = routine.buffer(DType::bf16, {120, 136});
+  const View b = routine.buffer(DType::bf16, {136, 248});
+  const View bias = routine.buffer(DType::f32, {1, 248});
+  const View x = routine.buffer(DType::bf16, {120, 248});
+  const View y = routine.buffer(DType::bf16, {120, 248});
+  routine.launch("wide", {.warps = 8}, [&] {
+    Var total = full({128, 256}, 0.0);
+    for (const Tile k : range(0, 136, 64, {.stages = 3})) {
+      total = dot(a.load({0, k}, {128, 64}), b.load({k, 0}, {64, 256}), total);
+    }
+    const Tile biased = total + bias.load({0, 0}, {1, 256}) + iota({128, 1}, 0);
+    y.store({0, 0}, biased);
+    x.store({0, 0}, x.load({0, 0}, {128, 256}) * biased);
+  });
+  Buffers inputs;
+  for (const View& view : {a, b, bias, x}) inputs.push_back(random_integers(view, view.buffer(), -5, 5));
+  check_on_simulator(routine, inputs, 80);
+}
+
+TEST_CASE("whole rows of 16384 are reduced, and their column sums carried", "[gpu]") {
+  const int64_t width = GENERATE(16384, 9001);
+  Routine routine;
+  const View x = routine.buffer(DType::bf16, {3, width});
+  const View centred = routine.buffer(DType::f32, {3, width});
+  const View sums = routine.buffer(DType::f32, {1, width});
+  routine.launch("rows", {.warps = 16}, [&] {
+    Var total = full({1, 16384}, 0.0);
+    for (const Tile row : range(0, 3)) {
+      const Tile line = x.load({row, 0}, {1, 16384});
+      centred.store({row, 0}, line - row_sum(line));
+      total = total + column_sum(line * row_max(line));
+    }
+    sums.store({0, 0}, total);
+  });
+  check_on_simulator(routine, {random_integers(x, 1, -9, 9)}, 86);
+}
+
+}  // namespace
+}  // namespace autosp::testing
