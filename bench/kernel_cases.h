@@ -1,0 +1,53 @@
+// The work that autosp-bench measures, and a device made ready to run it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dsl/kernels/blocking.h"
+#include "dsl/kernels/routine.h"
+#include "runtime/device/select.h"
+
+namespace autosp::bench {
+
+struct Case {
+  std::string name;
+  kernels::Routine routine;
+  /// Only the useful ones: not the masked half of attention, nor products that are redone.
+  double flops = 0;
+  /// The kernels before this one only prepare its inputs.
+  int first_measured = 0;
+};
+
+/// One causal sequence.
+struct AttentionShape {
+  int64_t length = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+};
+
+Case attention_forward_case(const Target& target, DType dtype, const AttentionShape& shape);
+Case attention_backward_case(const Target& target, DType dtype, const AttentionShape& shape);
+Case matmul_case(const Target& target, const kernels::MatmulShape& shape);
+
+/// A case compiled, and its buffers filled with random numbers.
+class LoadedCase {
+ public:
+  LoadedCase(runtime::DeviceKind kind, const Case& work);
+
+  /// Runs the measured kernels once, and returns the seconds that they took by the device's own clock.
+  double run();
+
+ private:
+  void launch(int from, int to);
+
+  int first_measured_;
+  std::unique_ptr<runtime::Platform> platform_;
+  std::unique_ptr<runtime::Device> device_;
+  std::vector<std::vector<runtime::Address>> arguments_;  // by kernel
+};
+
+}  // namespace autosp::bench
