@@ -25,8 +25,9 @@ add_library(autosp_test_kernels STATIC support/routines.cpp support/interpreter.
 target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device autosp_cuda_device)
 target_compile_definitions(autosp_test_kernels PRIVATE AUTOSP_HAS_SIMULATOR=$<BOOL:${AUTOSP_CUDA}>)
 autosp_test(kernel_tests FOLDERS kernels LIBRARIES autosp_test_kernels)
+llvm_map_components_to_libnames(other_processors X86 AArch64)
 autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/device/cpu
-  LIBRARIES autosp_test_kernels autosp_llvm)
+  LIBRARIES autosp_test_kernels autosp_llvm ${other_processors})
 
 # The GPU back end. What needs ptxas or the simulator is built only with them.
 set(gpu_folders codegen/gpu/passes)

@@ -1,10 +1,7 @@
 #include "codegen/cpu/compile.h"
 
-#include <algorithm>
 #include <atomic>
-#include <future>
 #include <mutex>
-#include <thread>
 #include <unordered_map>
 #include <utility>
 
@@ -13,6 +10,7 @@
 
 #include "codegen/cpu/lower.h"
 #include "codegen/llvm/machine.h"
+#include "codegen/support/parallel.h"
 #include "dsl/support/check.h"
 
 namespace autosp::codegen {
@@ -86,16 +84,7 @@ Library& library() {
 
 std::vector<HostKernel> compile_for_host(std::span<const tile::Kernel> kernels, const Simd& simd) {
   std::vector<HostKernel> compiled(kernels.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < kernels.size(); i = next++) compiled[i] = library().get(kernels[i], simd);
-  };
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min<size_t>(kernels.size(), std::thread::hardware_concurrency())) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+  parallel_for(std::ssize(kernels), [&](int64_t i) { compiled[i] = library().get(kernels[i], simd); });
   return compiled;
 }
 

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <memory>
 
+#include <llvm-c/Target.h>
+
 #include "codegen/cpu/compile.h"
 #include "codegen/cpu/lower.h"
-#include "dsl/kernels/matmul.h"
 #include "tests/support/catch.h"
 #include "tests/support/random_kernel.h"
 
@@ -60,6 +61,36 @@ TEST_CASE("random kernels of any extents agree with the interpreter, at every ve
 TEST_CASE("code does not grow with the tile", "[cpu]") {
   const auto lines = [](int64_t side) { return std::ranges::count(host_llvm_ir(softmax_of_product(side)), '\n'); };
   CHECK(lines(1536) == lines(192));
+}
+
+TEST_CASE("a dot's sums stay in the widest registers of each kind of processor", "[cpu]") {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  struct Expectation {
+    Processor processor;
+    std::string multiply_add;
+    std::string registers;
+    std::string stack;
+  };
+  const Expectation expected = GENERATE(values<Expectation>({
+      {{"x86_64-linux-gnu", "haswell", "", kAvx2}, "vfmadd", "ymm", "rsp"},
+      {{"x86_64-linux-gnu", "skylake-avx512", "", kAvx512}, "vfmadd", "zmm", "rsp"},
+      {{"aarch64-linux-gnu", "neoverse-n1", "", kNeon}, "fmla", ".4s", "[sp"},
+  }));
+  const std::string code = lower_for_cpu(softmax_of_product(192), expected.processor, CpuFormat::assembly).code;
+  // The dot comes before any other multiply-add, so this is its inner loop, from the label to the next one.
+  const size_t first = code.find(expected.multiply_add);
+  const size_t start = code.rfind("\n.LBB", first);
+  const std::string loop = code.substr(start, code.find("\n.LBB", first) - start);
+  const std::string arithmetic = loop.substr(0, loop.rfind(expected.multiply_add));
+  CHECK_THAT(arithmetic, mentions(expected.registers));
+  CHECK_THAT(arithmetic, !mentions(expected.stack));
 }
 
 TEST_CASE("a pointwise chain needs no scratch memory, and a softmax overwrites its scores", "[cpu]") {
