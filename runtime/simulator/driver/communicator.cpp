@@ -85,7 +85,7 @@ void issue_on(System& system, Device& device, const std::vector<const Call*>& ca
 void issue(System& system, const std::vector<Call>& calls) {
   std::map<Device*, std::vector<const Call*>> by_device;
   for (const Call& call : calls) {
-    if (call.communicator->clique->left.contains(call.communicator->rank) || call.communicator->device->retained == 0) {
+    if (call.communicator->clique->left.contains(call.communicator->rank)) {
       refuse(ncclInvalidUsage, "a communicator was destroyed before the end of a group that uses it");
     }
     by_device[call.communicator->device].push_back(&call);

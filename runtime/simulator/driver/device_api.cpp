@@ -53,7 +53,9 @@ void destroy_context(System& system, Device& device, Lock& lock) {
   system.events.erase_all(device);
   system.modules.erase_all(device);
   system.functions.erase_all(device);
-  system.communicators.erase_all(device);
+  for (const auto& communicator : system.communicators.erase_all(device)) {
+    leave(system, *communicator, "cuDevicePrimaryCtxRelease");
+  }
   system.memory.free_all(device.ordinal);
   std::erase_if(system.pinned, [&](const auto& entry) {
     if (entry.second == &device) system.memory.free(entry.first);

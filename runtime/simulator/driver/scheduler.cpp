@@ -22,7 +22,6 @@ std::string obstacle(const Exchange& exchange) {
   for (const Exchange::Part& part : exchange.parts) {
     const std::optional<Error>& failure = part.device->failure;
     if (failure) return fmt::format("device {} failed: {}", part.device->ordinal, failure->what());
-    if (part.device->retained == 0) return fmt::format("device {} has released its context", part.device->ordinal);
   }
   return exchange.abandoned;
 }
@@ -122,10 +121,10 @@ void Scheduler::want(const Marker& marker) {
 
 void Scheduler::wait(Device& device, const std::vector<Marker>& markers, Lock& lock) {
   for (const Marker& marker : markers) want(marker);
-  ++device.waiting_hosts;
+  const auto entry = device.host_waits.insert(device.host_waits.end(), markers);
   // After a failure the caller may free its buffers, so no copy may still be running.
   changed.wait(lock, [&] { return device.failure ? !device.running : all_reached(markers); });
-  --device.waiting_hosts;
+  device.host_waits.erase(entry);
   device.check();
 }
 
@@ -201,7 +200,7 @@ void Scheduler::check_for_deadlock(Device& device) {
       for (const Exchange::Part& part : exchange->parts) {
         if (part.ready) continue;
         report += fmt::format(", which device {} has not issued", part.device->ordinal);
-        hosts_wait_too &= part.device->waiting_hosts > 0;
+        hosts_wait_too &= !std::ranges::all_of(part.device->host_waits, all_reached);
       }
     }
   }

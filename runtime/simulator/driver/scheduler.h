@@ -10,6 +10,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <random>
@@ -80,7 +81,7 @@ struct Device {
 
   std::thread thread;
   bool running = false;
-  int waiting_hosts = 0;
+  std::list<std::vector<Marker>> host_waits;  ///< What each host thread that is blocked on it waits for.
 
   Marker last_exchange;
   std::vector<std::weak_ptr<Exchange>> owed;  ///< Exchanges that a peer has issued and that it has not.

@@ -55,8 +55,15 @@ class Handles {
   }
 
   void erase(Handle handle) { objects_.erase(handle); }
-  void erase_all(const Device& device) {
-    std::erase_if(objects_, [&](const auto& entry) { return entry.second->device == &device; });
+
+  /// Returns what it has erased.
+  std::vector<std::shared_ptr<Object>> erase_all(const Device& device) {
+    std::vector<std::shared_ptr<Object>> erased;
+    std::erase_if(objects_, [&](const auto& entry) {
+      if (entry.second->device == &device) erased.push_back(entry.second);
+      return entry.second->device == &device;
+    });
+    return erased;
   }
 
  private:

@@ -23,6 +23,7 @@ Action start_copy(Decoder& d) {
   const bool limited = d.operand_count() > (take_cache_hint(d, d.operand_count() - 1) ? 4 : 3);
   if (d.operand_count() > 5) d.refuse("too many operands");
   const bool by_predicate = limited && d.is_predicate(3);
+  if (by_predicate) d.require(80, 75);
   const Register limit = d.source(limited ? 3 : 2, by_predicate ? Type::pred : Type::u32);
 
   return action([=](Warp& warp, Mask lanes) {

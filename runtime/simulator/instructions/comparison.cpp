@@ -109,6 +109,11 @@ Action set_value(Decoder& d) {
   const Type result = d.type({u16, s16, u32, s32, f16, f16x2, bf16, bf16x2, f32});
   if (is_bfloat(result)) d.require(90, 78);
   const Comparison comparison(d, compared_type(d));
+  const Type from = comparison.type;
+  const bool fits = is_pair(from)   ? result == from || (is_integer(result) && bits_of(result) == 32)
+                    : is_half(from) ? result == from || is_integer(result) || result == bf16
+                                    : !is_pair(result) && (is_float(result) || bits_of(result) == 32);
+  if (!fits) d.refuse("it has no form with these two types");
   const Register target = d.target(0, result);
   const int parts = is_pair(comparison.type) ? 2 : 1;
   const uint64_t truth = is_float(result) ? encode_float(1, scalar_of(result)) : parts == 2 ? 0xffff : UINT32_MAX;

@@ -19,7 +19,7 @@ bool narrow_operands(Decoder& d, Type to, Type from) {
 }
 
 Action between_integers(Decoder& d, Type to, Type from) {
-  if (d.take("sat")) {
+  if ((lowest(from) < lowest(to) || highest(from) > highest(to)) && d.take("sat")) {
     const auto clamp = [=](const Scalars& v) -> uint64_t {
       const auto value = static_cast<int64_t>(v[0]);
       return is_signed(from) && value < 0 ? std::max(value, lowest(to)) : std::min(v[0], highest(to));
@@ -44,7 +44,7 @@ Action float_to_integer(Decoder& d, Type to, Type from) {
   const std::optional<Rounding> rounding = take_rounding(d, true);
   if (!rounding) d.refuse("it needs .rni, .rzi, .rmi or .rpi");
   const bool flushes = from == f32 && d.take("ftz");
-  d.take("sat");  // It always saturates.
+  if (from != bf16) d.take("sat");  // It always saturates.
   const auto convert = [=](const Scalars& v) -> uint64_t {
     const double exact = decode_float(v[0], from);
     if (std::isnan(exact)) return from == f64 || bits_of(to) == 64 ? uint64_t{1} << (bits_of(to) - 1) : 0;
@@ -101,7 +101,8 @@ Action between_floats(Decoder& d, Type to, Type from) {
   const bool narrows = bits_of(scalar) < bits_of(from) || to == tf32;
   const bool reformats = to != from && bits_of(scalar) == bits_of(from);
   const std::optional<Rounding> integral = to == from ? take_rounding(d, true) : std::nullopt;
-  std::optional<Rounding> given = narrows || reformats ? take_rounding(d) : std::nullopt;
+  std::optional<Rounding> given =
+      narrows || (from == bf16 && to != from) || reformats ? take_rounding(d) : std::nullopt;
   if (to == tf32 && given) d.require(90, 78);
   if (to == tf32 && !given && d.take("rna")) given = Rounding::nearest_away;
   if (narrows && !given) d.refuse("it needs a rounding mode");
@@ -110,13 +111,13 @@ Action between_floats(Decoder& d, Type to, Type from) {
   const bool from_single = from == f32 && narrows;
   const bool flushes = (from == f32 || to == f32) && !is_pair(to) && to != tf32 && d.take("ftz");
   const bool saturates = !is_bfloat(to) && !is_bfloat(from) && !is_pair(to) && to != tf32 && d.take("sat");
-  const bool relu = from_single && d.take("relu");
-  const bool finite = from_single && d.take("satfinite");
+  const bool relu = from_single && !flushes && !saturates && rounding != Rounding::nearest_away && d.take("relu");
+  const bool finite = from_single && !flushes && !saturates && d.take("satfinite");
   const bool directed = rounding == Rounding::down || rounding == Rounding::up;
   if (directed && (is_pair(to) || to == tf32 || relu || finite)) d.refuse("this form rounds only with .rn or .rz");
-  if ((is_bfloat(to) || is_bfloat(from)) && (flushes || directed)) d.require(90, 78);
+  if (from == bf16 && flushes) d.require(90, 78);
   if (relu) d.require(80, 70);
-  if (finite) d.require(80, 81);
+  if (finite) d.require(to == tf32 && rounding != Rounding::nearest_away ? 100 : 80, 81);
   if (rounding == Rounding::nearest && !flushes && !saturates && !relu && !finite) {
     if (Action fast = fast_between_floats(d, to, from)) return fast;
   }
@@ -139,6 +140,7 @@ Action convert(Decoder& d) {
   const Type to = d.type({u8, u16, u32, u64, s8, s16, s32, s64, f16, f16x2, bf16, bf16x2, tf32, f32, f64});
   const Type from = d.type({u8, u16, u32, u64, s8, s16, s32, s64, f16, bf16, f32, f64});
   if (is_bfloat(to) || is_bfloat(from)) {
+    if (bits_of(to) == 8 || bits_of(from) == 8) d.refuse("bf16 does not convert to or from bytes");
     if (to == f32 || from == f32)
       d.require(80, to == f32 ? 71 : 70);
     else

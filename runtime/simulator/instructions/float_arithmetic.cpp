@@ -111,7 +111,8 @@ Action divide_or_root(Decoder& d, Type type) {
   if (is_half(type)) d.refuse("16-bit floats lack this instruction");
   const bool divides = d.opcode() == "div";
   const bool approximate = (type == f32 || d.opcode() == "rcp") && d.take("approx");
-  Form form{.type = type, .sources = divides ? 2 : 1, .flushes = (type == f32 || approximate) && d.take("ftz")};
+  Form form{.type = type, .sources = divides ? 2 : 1, .flushes = (type == f32 || d.opcode() == "rcp") && d.take("ftz")};
+  if (approximate && type == f64 && !form.flushes) d.refuse("expected .ftz");
   if (!approximate && !(divides && type == f32 && d.take("full"))) {
     const std::optional<Rounding> rounding = take_rounding(d);
     if (!rounding) d.refuse("it needs a rounding mode");

@@ -100,7 +100,7 @@ Action multiply_matrices(Decoder& d) {
   if (words < 1 || words > 2 || (sum == f16 && input != f16)) d.refuse("this shape does not take these types");
   d.require(input == f16 && depth == 8 ? 75 : 80, input == f16 && depth == 8 ? 65 : 70);
 
-  const Type packed = input == f16 ? f16x2 : b32, packed_sum = sum == f16 ? f16x2 : f32;
+  const Type packed = input == f16 ? f16x2 : input == bf16 ? bf16x2 : tf32, packed_sum = sum == f16 ? f16x2 : f32;
   const size_t sums = sum == f16 ? 2 : 4;
   return action([=, result = d.targets(0, sums, packed_sum), a = d.sources(1, 2 * words, packed),
                  b = d.sources(2, words, packed), c = d.sources(3, sums, packed_sum)](Warp& warp, Mask lanes) {

@@ -17,7 +17,7 @@ struct Transfer {
         stores ? d.space({Space::generic, Space::global, Space::shared, Space::local, Space::param})
                : d.space({Space::generic, Space::global, Space::shared, Space::local, Space::param, Space::constant});
     take_qualifiers(d, space, stores);
-    const size_t count = d.take("v2") ? 2 : d.take("v4") ? 4 : 1;
+    const size_t count = d.take("v2") ? 2 : d.take("v4") ? 4 : d.take("v8") ? 8 : 1;
     type = d.type({b8, b16, b32, b64, u8, u16, u32, u64, s8, s16, s32, s64, f32, f64});
     size = count * bytes_of(type);
     if (size > kWidestAccess) d.refuse("an access is at most 16 bytes");
@@ -30,13 +30,17 @@ struct Transfer {
     strong = !order.empty() && order != "weak";
     fences = order == "acquire" || order == "release";
     if ((fences || order == "relaxed") && take_scope(d).empty()) d.refuse("it needs a scope");
+    if (strong && space != Space::generic && space != Space::global && space != Space::shared) {
+      d.refuse("only global and shared memory are seen by other threads");
+    }
     if (!stores && !strong && space == Space::global) d.take("nc");
     if (!strong) stores ? d.take_any({"wb", "cg", "cs", "wt"}) : d.take_any({"ca", "cg", "cs", "lu", "cv"});
     if (space != Space::global && space != Space::generic) return;
-    if (!d.take_any({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"})
-             .empty()) {
-      d.require(70, 74);
-    }
+    const std::string_view eviction = order == "volatile"
+                                          ? ""
+                                          : d.take_any({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first",
+                                                        "L1::evict_last", "L1::no_allocate"});
+    if (!eviction.empty()) d.require(70, 74);
     take_cache_hint(d, 2);
     if (!stores) take_prefetch_size(d);
   }
@@ -111,7 +115,7 @@ Action fence(Decoder& d) {
     d.expect({"release", "cluster"});
     return no_effect();
   } else {
-    d.take_any({"sc", "acq_rel"});
+    d.take_any({"sc", "acq_rel", "acquire", "release"});
     if (take_scope(d).empty()) d.refuse("it needs a scope");
   }
   return action([](Warp& warp, Mask) { warp.block().fence(warp); });

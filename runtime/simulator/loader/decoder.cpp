@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "runtime/simulator/instructions/definitions.h"
+#include "runtime/simulator/instructions/lanewise.h"
 #include "runtime/simulator/loader/kernel_builder.h"
 
 namespace autosp::sim {
@@ -31,7 +31,7 @@ Definition definition_of(std::string_view opcode) {
 bool compatible(Type declared, Type used, Fit fit) {
   if (declared == Type::pred || used == Type::pred) return declared == used;
   const bool same_size = bits_of(declared) == bits_of(used);
-  if (!same_size && (fit == Fit::exact || bits_of(declared) < bits_of(used))) return false;
+  if (!same_size && (fit == Fit::exact || used == Type::bf16 || bits_of(declared) < bits_of(used))) return false;
   return is_untyped(declared) || is_untyped(used) || declared == used || (is_integer(declared) && is_integer(used));
 }
 
@@ -46,6 +46,9 @@ Instruction Decoder::decode() && {
   const Definition definition = definition_of(source_.opcode);
   if (!definition) refuse("unknown instruction");
   result_.action = definition(*this);
+  for (const auto& [negation, value] : negations_) {
+    result_.action = sequence(lanewise<bool, bool>(negation, {value}, std::logical_not()), std::move(result_.action));
+  }
   if (!modifiers_.empty()) refuse(fmt::format("unknown or misplaced modifier .{}", modifiers_.front()));
   if (operands_used_ < operand_count()) refuse("too many operands");
   // An assembler turns a move of accumulators into no instruction at all, and products may chain.
@@ -162,10 +165,11 @@ Register Decoder::named_register(const ptx::Operand& operand, Type type, Fit fit
   if (operand.kind != Kind::name) refuse("an operand has the wrong form");
   const std::optional<Symbol> symbol = builder_.find(operand.name);
   if (!symbol) refuse(operand.name + " is not declared");
-  if (symbol->space != Space::reg || operand.value != 0 || (written && symbol->read_only)) {
+  const bool reads_special = !written && (opcode() == "mov" || opcode() == "cvt");
+  if (symbol->space != Space::reg || operand.value != 0 || (symbol->special && !reads_special)) {
     refuse(operand.name + " cannot be used here");
   }
-  if (!compatible(symbol->type, type, symbol->read_only ? Fit::at_least : fit)) {
+  if (!compatible(symbol->type, type, symbol->special ? Fit::at_least : fit)) {
     refuse(fmt::format("{} is .{}, where .{} is needed", operand.name, name_of(symbol->type), name_of(type)));
   }
   if (!symbol->reg.wide) result_.narrow_rows.push_back(symbol->reg.row);
@@ -175,11 +179,15 @@ Register Decoder::named_register(const ptx::Operand& operand, Type type, Fit fit
 Register Decoder::source(const ptx::Operand& operand, Type type, Fit fit) {
   const bool wide = bits_of(type) == 64;
   if (operand.kind != Kind::name) {
-    const std::optional<uint64_t> bits = literal_bits(operand, type);
+    const bool raw = opcode() == "mma" && type != Type::f32;
+    const std::optional<uint64_t> bits = literal_bits(operand, raw ? Type::b32 : type);
     if (!bits) refuse(fmt::format("an operand is not a value of type .{}", name_of(type)));
     return builder_.preset(wide, Special::zero, *bits);
   }
-  if (operand.negated) refuse(operand.name + " cannot be negated here");
+  if (operand.negated) {
+    if (type != Type::pred) refuse(operand.name + " cannot be negated");
+    return negations_.emplace_back(builder_.fresh(false), predicate(operand).value).first;
+  }
   if (opcode() == "mov" || opcode() == "cvta") {
     const std::optional<Symbol> symbol = builder_.find(operand.name);
     if (symbol && symbol->space != Space::reg)
@@ -253,7 +261,8 @@ Address Decoder::address(size_t index, Space space, uint32_t size, size_t items)
     if (is_float(symbol->type) || bits_of(symbol->type) < (needs_wide ? 64 : 32)) {
       refuse(base.name + " cannot hold this address");
     }
-    return {space, symbol->reg, base.value};
+    // In a called function the parameters are its own, which are kept in local memory.
+    return {space == Space::param && return_label() ? Space::local : space, symbol->reg, base.value};
   }
   if (space != Space::generic && space != symbol->space && !(space == Space::param && symbol->space == Space::local)) {
     refuse(base.name + " is in another state space");

@@ -104,6 +104,7 @@ class Decoder {
   const ptx::Instruction& source_;
   std::vector<std::string_view> modifiers_;
   size_t operands_used_ = 0;
+  std::vector<std::pair<Register, Register>> negations_;  ///< For each source `!p`: the row that gets it, and p.
   Instruction result_;
 };
 

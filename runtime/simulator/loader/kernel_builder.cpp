@@ -129,7 +129,7 @@ std::optional<Symbol> KernelBuilder::find_in_module(const std::string& name) {
   const auto* special = std::ranges::find(kSpecialNames, name);
   if (special == std::end(kSpecialNames)) return std::nullopt;
   const auto which = static_cast<Special>(special - kSpecialNames + 1);
-  return Symbol{.type = Type::u32, .reg = preset(false, which, 0), .read_only = true};
+  return Symbol{.type = Type::u32, .reg = preset(false, which, 0), .special = true};
 }
 
 std::optional<Symbol> KernelBuilder::find(const std::string& name) {

@@ -15,7 +15,7 @@ struct Symbol {
   Register reg;                  ///< If `space` is reg.
   Special base = Special::zero;  ///< Otherwise its address is `base + address`.
   uint64_t address = 0;
-  bool read_only = false;
+  bool special = false;  ///< Such as %tid.x.
 };
 
 class KernelBuilder {

@@ -9,7 +9,7 @@
 namespace autosp::sim {
 namespace {
 
-bool ordered(const Stamp& earlier, const Access& access) {
+inline bool ordered(const Stamp& earlier, const Access& access) {
   const Stamp& now = access.stamp;
   return earlier.time < access.known.times[earlier.agent()] || earlier.time == 0 ||
          (earlier.thread == now.thread && !now.whole_warp) || (earlier.whole_warp && earlier.agent() == now.agent()) ||
@@ -40,7 +40,7 @@ void SharedMemory::for_granules(uint64_t address, uint32_t size, Visit visit) {
 }
 
 // A later write is by one thread, so it is enough to keep two readers that are as far apart as possible.
-void SharedMemory::note_read(Granule& granule, const Access& access) {
+inline void SharedMemory::note_read(Granule& granule, const Access& access) {
   auto& [latest, other] = granule.reads;
   if (latest.agent() != access.stamp.agent() || (!ordered(latest, access) && ordered(other, access))) other = latest;
   latest = access.stamp;

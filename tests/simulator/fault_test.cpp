@@ -1,0 +1,140 @@
+// The mistakes that a kernel is stopped for, each beside the nearest thing that is legal.
+
+#include "tests/simulator/gpu.h"
+#include "tests/support/catch.h"
+
+namespace autosp::testing {
+namespace {
+
+using Words = std::vector<uint32_t>;
+
+/// The report of a block of 64 threads on 256 bytes of data, which must be the same in either order of its warps.
+void check_report(const std::string& body, const std::string& expected) {
+  for (const char* seed : {"0", "1"}) {
+    const Machine machine({{"ARCH", "sm_90"}, {"SEED", seed}}, 1);
+    launch(load(module_around(body, "sm_90a")), 64, allocate(256));
+    CAPTURE(body, seed);
+    CHECK_THAT(text_of(cuCtxSynchronize()), mentions(expected));
+  }
+}
+
+void check_legal(const std::string& body) { check_report(body, "no error"); }
+
+TEST_CASE("a report gives the kind, kernel, instruction, source line, thread and address") {
+  check_report(
+      ".file 1 \"norm.cpp\"\n.loc 1 17 3\nst.global.b32 [%own+4], 0;",
+      "out_of_bounds in kernel kernel at PTX line 11 `st.global.b32 [%own+4], 0` (norm.cpp:17), block (0, 0, 0), "
+      "thread (63, 0, 0): 4 bytes at 0x");
+}
+
+TEST_CASE("stray and misaligned accesses are faults in every space") {
+  check_report("ld.global.b32 %r0, [%own+-4];", "at offset -4 of an allocation of 256 bytes");
+  check_report("mov.b64 %d0, 0; ld.b32 %r0, [%d0];", "not device memory");
+  check_report("st.shared.b32 [%slot+16132], 0;", "at offset 16384 of the block's 16384 bytes");
+  check_legal("st.shared.b32 [%slot+16128], 0;");
+  check_report(".local .b32 own[2]; st.local.b32 [own+8], 0;", "out_of_bounds");
+  check_report("ld.param.b32 %r0, [argument+8];", "out_of_bounds");
+  check_report("cvt.u64.u32 %d0, %slot; ld.b32 %r0, [%d0];", "out_of_bounds");
+  check_legal("cvt.u64.u32 %d0, %slot; cvta.shared.u64 %d0, %d0; ld.b32 %r0, [%d0];");
+  check_report("ld.shared.v2.b32 {%r0, %r1}, [%slot];", "misaligned");
+  check_report("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%slot];", "misaligned");
+  check_report("cp.async.ca.shared.global [%slot], [%own+2], 4;", "misaligned");
+  check_report("cp.async.ca.shared.global [%slot], [%own+256], 4, 1;", "out_of_bounds");
+  check_legal("cp.async.ca.shared.global [%slot], [%own+256], 4, 0;");
+}
+
+TEST_CASE("conflicting shared accesses need a barrier that covers both threads") {
+  const auto exchange = [](int distance, const char* barrier) {
+    return fmt::format("st.shared.b32 [%slot], %t; {} xor.b32 %r1, %slot, {}; ld.shared.b32 %r0, [%r1];", barrier,
+                       4 * distance);
+  };
+  check_report(exchange(1, ""), "shared_race");
+  check_legal(exchange(1, "bar.warp.sync -1;"));
+  check_report(exchange(32, "bar.warp.sync -1;"), "shared_race");
+  check_report(exchange(32, "shr.u32 %r2, %t, 5; bar.sync %r2, 32;"), "shared_race");
+  check_legal(exchange(32, "bar.sync 5, 64;"));
+  check_report(exchange(32, "bar.sync 0;") + "st.shared.b32 [%slot], 0;", "shared_race");
+  check_report("ld.shared.b32 %r0, [tile]; bar.warp.sync -1; setp.eq.u32 %p0, %t, 63; @%p0 st.shared.b32 [tile], 0;",
+               "shared_race");
+  check_report("st.shared.b32 [tile], %t;", "shared_race");
+  check_legal("st.shared.b32 [tile], 7;");
+  check_legal("mov.u32 %r0, tile; add.u32 %r0, %r0, %t; st.shared.b8 [%r0], %t;");
+  check_legal("red.shared.add.u32 [tile], 1;");
+  check_report("red.shared.add.u32 [tile], 1; ld.shared.b32 %r0, [tile];", "shared_race");
+}
+
+TEST_CASE("bar.arrive orders the arriving warp before the waiting one, and not the reverse") {
+  const auto hand_over = [](const char* writer, const char* reader) {
+    return fmt::format(
+        "setp.lt.u32 %p0, %t, 32; @%p0 st.shared.b32 [%slot], %t; @%p0 bar.{} 1, 64;"
+        "@!%p0 bar.{} 1, 64; @!%p0 ld.shared.b32 %r0, [%slot+-128];",
+        writer, reader);
+  };
+  check_legal(hand_over("arrive", "sync"));
+  check_report(hand_over("sync", "arrive"), "shared_race");
+}
+
+TEST_CASE("an asynchronous copy is complete only after the wait for its group, and for others after a barrier too") {
+  const std::string two_groups =
+      "cp.async.ca.shared.global [%slot], [%own], 4; cp.async.commit_group;"
+      "cp.async.ca.shared.global [%slot+256], [%own], 4; cp.async.commit_group; cp.async.wait_group 1;";
+  check_legal(two_groups + "ld.shared.b32 %r0, [%slot];");
+  check_report(two_groups + "bar.sync 0; ld.shared.b32 %r0, [%slot+256];", "async_read");
+  check_report(two_groups + "st.shared.b32 [%slot+256], 0;", "before the wait");
+  check_legal(two_groups + "cp.async.commit_group; cp.async.wait_group 1; ld.shared.b32 %r0, [%slot+256];");
+  check_report(two_groups + "bar.sync 0; cp.async.wait_all; ld.shared.b32 %r0, [tile+256];", "in kernel");
+  check_legal(two_groups + "cp.async.wait_all; bar.sync 0; ld.shared.b32 %r0, [tile+256];");
+
+  const std::string store =
+      "setp.ne.u32 %p0, %t, 0; @%p0 exit; cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 32;"
+      "cp.async.bulk.commit_group;";
+  check_report(store + "st.shared.b32 [tile+16], 0;", "before the wait");
+  check_legal(store + "cp.async.bulk.wait_group.read 0; st.shared.b32 [tile+16], 0;");
+}
+
+TEST_CASE("threads must agree on barriers and on warp-wide instructions") {
+  check_report("setp.lt.u32 %p0, %t, 32; @%p0 bar.sync 0; bar.sync 0;", "divergent_barrier");
+  check_report("shr.u32 %r0, %t, 5; bar.sync %r0;", "waits here for ever");
+  check_report("bar.sync 0, 96;", "waits here for ever");
+  check_report("bar.sync 0, 48;", "whole warps");
+  check_report("bar.sync 16;", "no barrier 16");
+  check_report("setp.lt.u32 %p0, %t, 8; @%p0 shfl.sync.bfly.b32 %r0, %t, 1, 31, -1; bar.sync 0;", "divergent_barrier");
+  check_legal("setp.lt.u32 %p0, %t, 8; @%p0 shfl.sync.bfly.b32 %r0, %t, 1, 31, 0xff; bar.sync 0;");
+  check_report("shfl.sync.bfly.b32 %r0, %t, 1, 31, 0xff;", "not in its own member mask");
+  check_report("setp.eq.u32 %p0, %t, 8; @%p0 exit; ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [tile];",
+               "all 32 lanes");
+  check_report("mbarrier.arrive.shared.b64 _, [tile];", "no mbarrier is initialized");
+  check_report("setp.eq.u32 %p0, %t, 40; @%p0 trap;", "thread (40, 0, 0): the kernel stopped itself");
+}
+
+TEST_CASE("fresh registers and memory of every kind are poison, in each block anew") {
+  const Machine machine;
+  const CUfunction function = load(module_around(
+      ".local .b32 own; ld.shared.b32 %r1, [tile]; ld.local.b32 %r2, [own]; ld.global.b32 %r3, [%data+16];"
+      "st.global.v4.b32 [%data], {%r0, %r1, %r2, %r3}; mov.b32 %r0, 0; st.shared.b32 [tile], 0; st.local.b32 [own], "
+      "0;"));
+  CUdeviceptr data = allocate(20);
+  ok(cuMemsetD32(data, 0, 4));
+  void* arguments[] = {&data};
+  ok(cuLaunchKernel(function, 2, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+  CHECK(download<uint32_t>(data, 5) == Words(5, 0xffffffff));
+}
+
+TEST_CASE("a fault surfaces at a later call and stays until the context is released") {
+  {
+    const Machine machine({}, 2);
+    const CUdeviceptr foreign = allocate(4);
+    machine.use(1);
+    launch(load(module_around("st.global.b32 [%data], 0;")), 1, foreign);
+    CHECK(cuCtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
+    CHECK_THROWS_WITH(allocate(4), mentions("belongs to device 0"));
+    machine.use(0);
+    CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+  }
+  const Machine machine({}, 2);
+  machine.use(1);
+  CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+}
+
+}  // namespace
+}  // namespace autosp::testing
