@@ -1,0 +1,88 @@
+// A model that uses every op, so that each gradient meets finite differences, and each dimension rule meets one rank.
+#include <cmath>
+
+#include "tests/support/catch.h"
+#include "tests/support/steps.h"
+
+using namespace autosp;
+using namespace autosp::testing;
+
+namespace {
+
+Prediction every_op(const Scope& root, const Config&, const Inputs& inputs) {
+  const auto weight = [&](const char* name, const Shape& shape) { return root.param(name, shape, {.deviation = 0.3}); };
+  Tensor x = embedding(weight("table", {19, 24}), inputs.tokens);
+  x = x + weight("by_position", {inputs.tokens.dim(1), 24}) * tanh(weight("scalar", {}));
+
+  const Tensor centred = x - mean(x, -1);
+  x = centred * rsqrt(mean(centred * centred, -1) + 1e-3) * weight("gain", {24}) + weight("bias", {1, 1, 24});
+
+  const auto heads = [&](const char* name, int64_t count) {
+    return split_last(linear(x, weight(name, {count * 16, 24})), {count, 16});
+  };
+  const Rope rotation{{1, 0.5, 0.3, 0.1, 0.05, 0.02, 0.01, 0}};
+  const Tensor q = rope(rms_norm(heads("q", 12), weight("q_gain", {16}), 1e-5), inputs.positions, rotation);
+  const Tensor k = rope(heads("k", 6), inputs.positions, rotation);
+  Tensor mixed = attention(q, k, heads("v", 6), inputs.positions, {.scale = 0.4, .window = 7});
+  mixed = mixed * sigmoid(weight("by_head", {12, 1})) - mean(mixed, 2);
+  x = x + linear(merge_last(permute(mixed, {0, 1, 3, 2}), 2), weight("o", {24, 192}));
+
+  x = silu(x) / sqrt(exp(-x) + 1.0) + log(x * x + 2.0) + mean(x, 1);
+  const Tensor logits = linear(x, weight("head", {19, 24})) * 0.3;
+  const Tensor losses = cross_entropy(logits, inputs.labels);
+  return {logits, losses * (1.0 + 0.01 * cast(inputs.positions, DType::f32))};
+}
+
+const Architecture kEveryOp("every_op", every_op);
+
+}  // namespace
+
+TEST_CASE("every gradient agrees with finite differences") {
+  const RunFile run = run_of("every_op");
+  const StepResult at_rest = first_step(run);
+  for (const auto& entry : at_rest.gradients) {
+    // Along the gradient, the slope is its norm.
+    const std::vector<float>& gradient = entry.second;
+    const double slope = norm_of(gradient);
+    const auto loss_at = [&](double distance) {
+      const auto moved = [&](const codegen::Weight& weight, int64_t first, std::span<float> elements) {
+        runtime::random_weights(0)(weight, first, elements);
+        for (size_t i = 0; i < elements.size() && weight.name == entry.first; ++i) {
+          elements[i] += static_cast<float>(distance * gradient[first + i] / slope);
+        }
+      };
+      return first_step(run, moved).metrics.loss;
+    };
+    INFO(entry.first);
+    CHECK((loss_at(0.02) - loss_at(-0.02)) / 0.04 == Approx(slope).epsilon(0.01));
+  }
+}
+
+TEST_CASE("a step is the same on any ranks") {
+  const auto ranks = GENERATE(std::vector<std::string>{"--hardware.ranks=2"},
+                              std::vector<std::string>{"--hardware.ranks=4", "--plan.zero=0"},
+                              std::vector<std::string>{"--hardware.ranks=6", "--plan.sequence=3"},
+                              std::vector<std::string>{"--hardware.ranks=12", "--plan.sequence=12"});
+  INFO(ranks.front());
+  CHECK(difference(first_step(run_of("every_op", ranks)), first_step(run_of("every_op", {"--plan.recompute=none"}))) <
+        1e-4);
+}
+
+TEST_CASE("a step is the same without fusion") {
+  const RunFile run = run_of("every_op");
+  runtime::Plan plan = plan_of(run);
+  const size_t fused_steps = plan.step.program.steps.size();
+  plan.options.fuse = false;
+  plan.step = compile_step(graph_after("trace", run), plan.options);
+  CHECK(plan.step.program.steps.size() > fused_steps * 3 / 2);
+  CHECK(difference(first_step(run, plan), first_step(run)) < 1e-5);
+}
+
+#ifdef AUTOSP_CUDA
+TEST_CASE("a step of every op is the same on simulated GPUs") {
+  const RunFile run =
+      run_of("every_op", {"--hardware.device=cuda-sim", "--hardware.ranks=2", "--training.dtype=float32"});
+  // tf32 keeps ten bits.
+  CHECK(difference(first_step(run), first_step(run_of("every_op"))) < 1e-2);
+}
+#endif

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "codegen/passes/fuse.h"
+#include "codegen/program/lower.h"
+#include "codegen/program/memory.h"
+#include "codegen/program/streams.h"
+#include "codegen/sharding/reshard.h"
+#include "codegen/support/min_cut.h"
+#include "dsl/ops/ops.h"
+#include "tests/support/blames.h"
+#include "tests/support/files.h"
+#include "tests/support/steps.h"
+
+using namespace autosp;
+using namespace autosp::codegen;
+using namespace autosp::testing;
+
+namespace {
+
+RunFile workload(const std::string& name, const std::vector<std::string>& overrides = {}) {
+  return read_run_file(source_dir() / "bench/workloads" / name / "model.toml", overrides);
+}
+
+int64_t count(const Graph& graph, std::string_view op, Phase phase) {
+  return std::ranges::count_if(graph.nodes,
+                               [&](const Node& n) { return n.op->name == op && n.context.phase == phase; });
+}
+
+/// Whether some kernel holds all of `ops`.
+bool has_group(const Graph& graph, const std::vector<std::string_view>& ops) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::all_of(ops, [&](std::string_view op) {
+      return std::ranges::any_of(node.body, [&](const Node& member) { return member.op->name == op; });
+    });
+  });
+}
+
+}  // namespace
+
+TEST_CASE("sharding finds Ulysses and ZeRO-1") {
+  const Graph graph = graph_after("shard", workload("llama-3.1-8b"));
+  CHECK(count(graph, "all_to_all", Phase::forward) == 4 * 32);
+  CHECK(count(graph, "all_to_all", Phase::backward) == 4 * 32);
+  CHECK(count(graph, "reduce_scatter", Phase::backward) == 9 * 32 + 3);
+  CHECK(count(graph, "all_reduce", Phase::update) == 1);
+  for (const Node& node : graph.nodes) {
+    if (node.op->name == "attention") CHECK(graph.types[node.inputs[0]].shape == Shape{1, 131072, 1, 4, 128});
+    if (node.op->name == "linear") CHECK(graph.types[node.inputs[0]].shape[1] == 131072 / 8);
+  }
+}
+
+TEST_CASE("what cannot be sharded is refused at the model's line") {
+  static const Architecture kFlat("flat", [](const Scope& root, const Config&, const Inputs& inputs) -> Prediction {
+    const Tensor x = embedding(root.param("table", {8, 8}), inputs.tokens);
+    return reshape(silu(reshape(x, {-1, 8})), x.shape());
+  });
+  CHECK_THROWS_WITH(plan_of(run_of("flat", {"--hardware.ranks=2", "--plan.sequence=2"})),
+                    blames(2, "mixes the sequence"));
+  CHECK(difference(first_step(run_of("flat", {"--hardware.ranks=2"})), first_step(run_of("flat"))) < 1e-5);
+}
+
+TEST_CASE("resharding takes a tensor from any placement to any other") {
+  const Mesh mesh(2, 6);
+  const Shape whole{12, 12, 12};
+  std::mt19937 random(1);
+  for (int round = 0; round < 30; ++round) {
+    Placement from;
+    Placement to;
+    float copies = 1;
+    for (int axis = 0; axis < mesh.axes(); ++axis) {
+      from.push_back(static_cast<int>(random() % 5) - 2);
+      to.push_back(static_cast<int>(random() % 4) - 1);
+      if (from.back() == kPartial) copies *= static_cast<float>(mesh.size(axis));
+    }
+    CAPTURE(from, to);
+    Graph graph;
+    {
+      const Builder builder(graph);
+      graph.results["y"] = builder.value_of(reshard(state("x", mesh.local_shape(whole, from)), mesh, from, to) + 0.0);
+    }
+    KernelLibrary library({});
+    Program program = lower(fuse(graph), mesh, {{"x", from}, {"y", to}}, library);
+    join_streams(program, 0);
+    plan_memory(program);
+
+    runtime::Executor executor(program, runtime::DeviceKind::cpu, {});
+    executor.write<float>("x", [](int64_t first, std::span<float> x) { std::iota(x.begin(), x.end(), first); });
+    executor.run();
+    std::vector<float> got(count_of(whole));
+    executor.read("y", got);
+    std::vector<float> expected(got.size());
+    for (size_t i = 0; i < expected.size(); ++i) expected[i] = copies * static_cast<float>(i);
+    CHECK(relative_error(got, expected) == 0);
+  }
+}
+
+TEST_CASE("recomputation redoes matmuls in regions, and never attention") {
+  const Graph graph = graph_after("recompute", workload("llama-3.1-8b"));
+  CHECK(count(graph, "linear", Phase::recompute) >= 2 * 31);
+  CHECK(count(graph, "attention", Phase::recompute) == 0);
+  CHECK_THAT(to_string(graph), mentions("recompute region 32 {"));
+}
+
+TEST_CASE("a tighter budget gets a smaller plan that recomputes more") {
+  const runtime::Plan roomy = plan_of(workload("bench-small", {"--hardware.memory=8GiB"}));
+  const runtime::Plan tight = plan_of(workload("bench-small", {"--hardware.memory=800MiB"}));
+  CHECK(roomy.step.work.recomputed_flops == 0);
+  CHECK(roomy.device_bytes() > *tight.hardware.memory);
+  CHECK(tight.fits());
+}
+
+TEST_CASE("the minimum cut is the least of all cuts") {
+  constexpr int kVertices = 9;
+  std::mt19937 random(2);
+  for (int round = 0; round < 200; ++round) {
+    FlowNetwork network;
+    for (int i = 2; i < kVertices; ++i) network.add_vertex();
+    std::vector<std::array<int, 3>> edges(20);
+    for (auto& edge : edges) {
+      for (int& number : edge) number = static_cast<int>(random() % kVertices);
+      network.add_edge(edge[0], edge[1], edge[2]);
+    }
+    const auto cost = [&](const auto& on_sink_side) {
+      int total = 0;
+      for (const auto& [from, to, capacity] : edges) total += !on_sink_side(from) && on_sink_side(to) ? capacity : 0;
+      return total;
+    };
+    int least = INT32_MAX;
+    for (int set = 2; set < 1 << kVertices; set += 4)
+      least = std::min(least, cost([&](int v) { return (set >> v & 1) != 0; }));
+    const std::vector<bool> side = network.sink_side();
+    CHECK(cost([&](int v) { return side[v]; }) == least);
+  }
+}
+
+TEST_CASE("fusion makes epilogues and row kernels, and identical layers share them") {
+  const Graph graph = graph_after("fuse", workload("bench-small"));
+  CHECK(has_group(graph, {"linear", "silu"}));
+  CHECK(has_group(graph, {"linear", "add"}));
+  CHECK(has_group(graph, {"linear_input_gradient", "mul", "silu_gradient"}));
+  CHECK(has_group(graph, {"rms_norm_gradient", "column_sum", "add"}));
+  CHECK_FALSE(has_group(graph, {"linear", "rms_norm"}));
+  CHECK(plan_of(workload("llama-3.1-8b")).step.program.kernels.size() < 100);
+}

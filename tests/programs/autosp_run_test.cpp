@@ -1,0 +1,165 @@
+// autosp-run as a user calls it.
+#include <cstdlib>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include "runtime/formats/json.h"
+#include "tests/support/catch.h"
+#include "tests/support/files.h"
+
+#ifdef AUTOSP_PTXAS
+#include "tests/support/ptxas.h"
+#endif
+
+using namespace autosp;
+using namespace autosp::testing;
+
+namespace {
+
+struct Outcome {
+  int status;
+  std::string out;
+  std::string errors;
+};
+
+/// `{}` in `arguments` stands for the checkout.
+Outcome autosp_run(const TemporaryFolder& folder, const std::string& arguments) {
+  const std::string command = fmt::format("cd '{}' && '{}' {} >out.txt 2>errors.txt", folder.path().string(),
+                                          (binary_dir() / "bin/autosp-run").string(),
+                                          fmt::format(fmt::runtime(arguments), source_dir().string()));
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  return {WEXITSTATUS(status), contents_of(folder / "out.txt"), contents_of(folder / "errors.txt")};
+}
+
+std::vector<double> losses_in(const Path& metrics) {
+  std::vector<double> losses;
+  std::istringstream lines(contents_of(metrics));
+  for (std::string line; std::getline(lines, line);) losses.push_back(Json::parse(line)["loss"]);
+  return losses;
+}
+
+const std::string kLlama = "'{}/tests/reference/cases/llama/model.toml' --hardware.device=cpu ";
+const std::string kLlama8b = "'{}/bench/workloads/llama-3.1-8b/model.toml' ";
+
+}  // namespace
+
+TEST_CASE("the example learns, and its export trains on") {
+  const TemporaryFolder folder;
+  const Outcome outcome = autosp_run(
+      folder,
+      "'{}/models/examples/tiny-llama.toml' --training.steps=40 --training.seq_len=512 --optimizer.warmup_steps=2");
+  REQUIRE(outcome.status == 0);
+  CHECK_THAT(outcome.out, mentions("2 sequence x 1 data") && mentions("step 40/40  loss") && mentions("tokens/s"));
+  const std::vector<double> losses = losses_in(folder / "runs/tiny-llama/metrics.jsonl");
+  REQUIRE(losses.size() == 40);
+  CHECK(losses.back() < losses.front() - 1);
+
+  folder.write("again.toml",
+               "model.from = 'runs/tiny-llama/final'\ndata.files = ['text.txt']\ntraining.seq_len = 64\n");
+  folder.write("text.txt", "  for (const Node& node : graph.nodes) return node;\n");
+  REQUIRE(autosp_run(folder, "again.toml --training.steps=1").status == 0);
+  CHECK(losses_in(folder / "runs/again/metrics.jsonl").at(0) < losses.front() - 1);
+}
+
+TEST_CASE("a plug-in trains across ranks like a built-in model") {
+  const TemporaryFolder folder;
+  std::filesystem::copy(binary_dir() / "tests/libgated_attention.so", folder.path());
+  folder.write("text.txt", "the quick brown fox jumps over the lazy dog");
+  folder.write("mine.toml", R"([model]
+plugin = "libgated_attention.so"
+model_type = "gated_attention"
+vocab_size = 256
+width = 32
+[data]
+files = ["text.txt"]
+[training]
+seq_len = 43
+steps = 20
+[optimizer]
+lr = 1e-2
+[hardware]
+device = "cpu"
+)");
+  REQUIRE(autosp_run(folder, "mine.toml --output.dir=one").status == 0);
+  REQUIRE(autosp_run(folder, "mine.toml --output.dir=two --hardware.ranks=2 --plan.sequence=2").status == 0);
+  const std::vector<double> one = losses_in(folder / "one/metrics.jsonl");
+  CHECK(one.at(19) < one.at(0) / 2);
+  CHECK(losses_in(folder / "two/metrics.jsonl").at(19) == Approx(one.at(19)).epsilon(1e-4));
+  CHECK(autosp_run(folder, "check mine.toml --hardware.ranks=2").status == 0);
+
+  const Outcome mistake = autosp_run(folder, "mine.toml --model.width=48");
+  CHECK(mistake.status == 2);
+  CHECK_THAT(mistake.errors, mentions("gated_attention.cpp:17: add: the shapes do not broadcast"));
+}
+
+TEST_CASE("wrong input gets one message and status 2, and nothing is written") {
+  const auto [arguments, message] = GENERATE(table<std::string, std::string>({
+      {"", "A run file is required"},
+      {"absent.toml", "absent.toml"},
+      {kLlama + "--training.seq_lem=8", "did you mean training.seq_len?"},
+      {kLlama + "--model.model_type=lama", "no such architecture. Known: llama"},
+      {kLlama + "--model.hidden_size=32", "model.embed_tokens.weight"},
+      {kLlama + "--model.num_key_value_heads=3", "num_key_value_heads = 3: it must divide"},
+      {kLlama + "--model.plugin=absent.so", "model.plugin"},
+      {kLlama + "--data.files=rows.jsonl", "rows.jsonl:2"},
+      {kLlama + "--hardware.ranks=4 --plan.sequence=3", "it must divide the 4 ranks"},
+      {kLlama + "--hardware.memory=1MiB", "the smallest plan takes"},
+      {kLlama + "--hardware.device=cuda-sim --hardware.arch=sm_70", "the choices are sm_80"},
+      {kLlama + "--hardware.device=cuda --hardware.ranks=64", "GPU"},
+  }));
+  const TemporaryFolder folder;
+  folder.write("rows.jsonl", "{\"input_ids\": [1, 2]}\n{\"input_ids\": [1, 131]}\n");
+  const Outcome outcome = autosp_run(folder, arguments);
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.errors, mentions(message));
+  CHECK_FALSE(exists(folder / "runs"));
+}
+
+TEST_CASE("plan prints JSON whether or not it fits, and finds the longest sequence") {
+  const TemporaryFolder folder;
+  const std::string plan = "plan --json '{}/bench/workloads/bench-small/model.toml' --hardware.memory=400MiB ";
+  const Outcome longest = autosp_run(folder, plan + "--max-seq-len");
+  REQUIRE(longest.status == 0);
+  const Json fitting = Json::parse(longest.out);
+  CHECK(fitting["fits"] == true);
+  CHECK(fitting["device_bytes"] <= 400 << 20);
+
+  const Outcome longer =
+      autosp_run(folder, plan + fmt::format("--training.seq_len={}", fitting["seq_len"].get<int>() + 1024));
+  CHECK(longer.status == 2);
+  CHECK(Json::parse(longer.out)["fits"] == false);
+}
+
+#ifdef AUTOSP_CUDA
+TEST_CASE("check compares simulated GPUs with one CPU rank") {
+  const TemporaryFolder folder;
+  const Outcome outcome = autosp_run(folder, "check '{}/models/examples/tiny-llama.toml' --hardware.device=cuda-sim");
+  CHECK(outcome.status == 0);
+  CHECK_THAT(outcome.out, mentions("2 simulated GPUs") && mentions("all 21 gradients agree"));
+}
+#endif
+
+#ifdef AUTOSP_PTXAS
+TEST_CASE("every kernel of Llama 3.1 8B assembles; attention and matmul use tensor cores and do not spill") {
+  const int arch = GENERATE(80, 90);
+  const TemporaryFolder folder;
+  REQUIRE(autosp_run(folder, fmt::format("emit {} --hardware.arch=sm_{} --out .", kLlama8b, arch)).status == 0);
+  int kernels = 0;
+  int with_dots = 0;
+  for (const Path& tile : std::filesystem::directory_iterator(folder.path())) {
+    if (tile.extension() != ".tile") continue;
+    INFO(tile.filename() << " for sm_" << arch);
+    const std::string ptx = contents_of(Path(tile).replace_extension(".ptx"));
+    const Assembled assembled = assemble(ptx, arch);
+    ++kernels;
+    if (contents_of(tile).find(" = dot ") == std::string::npos) continue;
+    ++with_dots;
+    CHECK(ptx.find("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32") != std::string::npos);
+    CHECK(assembled.spill_bytes == 0);
+  }
+  CHECK(with_dots >= 15);
+  CHECK(kernels > with_dots);
+}
+#endif

@@ -1,0 +1,75 @@
+#include "tests/support/reference.h"
+
+#include <cmath>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "runtime/commands/commands.h"
+#include "runtime/formats/json.h"
+#include "runtime/formats/safetensors.h"
+#include "tests/support/catch.h"
+#include "tests/support/files.h"
+#include "tests/support/steps.h"
+
+namespace autosp::testing {
+namespace {
+
+/// Relative.
+struct Tolerances {
+  double loss, grad_norm, gradient, weight_norm;
+};
+constexpr Tolerances kFloat32{2e-5, 2e-4, 1e-4, 1e-4};
+constexpr Tolerances kReduced{5e-3, 3e-2, 8e-2, 2e-2};
+
+double error_of(const Json& got, const Json& expected) {
+  return std::abs(got.get<double>() / expected.get<double>() - 1);
+}
+
+}  // namespace
+
+Path reference_run_file(const std::string& name) {
+  return source_dir() / "tests/reference/cases" / name / "model.toml";
+}
+
+void check_reference(const std::string& name, std::vector<std::string> overrides) {
+  INFO(name << " " << fmt::format("{}", fmt::join(overrides, " ")));
+  const TemporaryFolder output;
+  overrides.insert(overrides.begin(), "--hardware.device=cpu");
+  overrides.insert(overrides.end(), {"--output.dir=" + output.path().string(), "--output.gradients=true"});
+  const RunFile run = read_run_file(reference_run_file(name), overrides);
+  std::FILE* log = std::tmpfile();
+  runtime::train(run, log);
+  std::fclose(log);
+
+  const Tolerances most = run.training.dtype == DType::f32 && run.hardware.device == "cpu" ? kFloat32 : kReduced;
+  const Path recorded = run.path.parent_path();
+  const Json expected = read_json(recorded / "expected.json");
+  std::istringstream lines(contents_of(output / "metrics.jsonl"));
+  for (const Json& step : expected["steps"]) {
+    std::string line;
+    REQUIRE(std::getline(lines, line));
+    INFO(line);
+    const Json got = Json::parse(line);
+    CHECK(got["target_tokens"] == step["target_tokens"]);
+    CHECK(error_of(got["loss"], step["loss"]) <= most.loss);
+    CHECK(error_of(got["grad_norm"], step["grad_norm"]) <= most.grad_norm);
+  }
+
+  const Safetensors weights(output / "final/model.safetensors");
+  CHECK(weights.tensors().size() == expected["final_weight_norms"].size());
+  for (const auto& entry : expected["final_weight_norms"].items()) {
+    INFO(entry.key());
+    CHECK(error_of(norm_of(weights.at(entry.key()).floats()), entry.value()) <= most.weight_norm);
+  }
+
+  if (!exists(recorded / "gradients.safetensors")) return;
+  const Safetensors gradients(output / "gradients.safetensors");
+  const Safetensors recorded_gradients(recorded / "gradients.safetensors");
+  for (const auto& entry : recorded_gradients.tensors()) {
+    INFO(entry.first);
+    CHECK(relative_error(gradients.at(entry.first).floats(), entry.second.floats()) <= most.gradient);
+  }
+}
+
+}  // namespace autosp::testing

@@ -1,0 +1,17 @@
+// The training runs under tests/reference, which were recorded from PyTorch.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/config/run_file.h"
+
+namespace autosp::testing {
+
+Path reference_run_file(const std::string& name);
+
+/// Trains the case with `overrides`, and checks each step, step 1's gradients where they were recorded, and the final
+/// weights, to the tolerances of tests/reference/README.md.
+void check_reference(const std::string& name, std::vector<std::string> overrides);
+
+}  // namespace autosp::testing
