@@ -109,19 +109,21 @@ class Assigner {
     }
   }
 
+  /// Whether a dot or a loop defines `value`.
+  bool is_anchor(Value value) const { return !out_.definitions[value] || out_.definitions[value]->op == Opcode::dot; }
+
   void spread(Value value, const Layout& layout, bool from_dot = false) {
     if (out_.storage[value] != Storage::registers || out_.layouts[value]) return;
-    if (from_dot && conversions_near(value, fitted(layout, extent(value))) > 1) return;
+    if (from_dot && !is_anchor(value) && conversions_near(value, fitted(layout, extent(value))) > 1) return;
     const Layout& own = out_.layouts[value].emplace(fitted(layout, extent(value)));
     for (const Edge& edge : edges_[value]) spread(edge.to, edge.transposes ? transposed(own) : own, from_dot);
   }
 
-  /// Adds the values that would share a layout with `value`; if `near`, those that no dot or loop separates from it.
+  /// Adds the values that would share a layout with `value`; if `near`, only as far as pointwise steps lead.
   void collect_peers(Value value, std::set<Value>& peers, bool near = false) const {
-    const Instruction* in = out_.definitions[value];
-    if (near && (!in || in->op == Opcode::dot)) return;
     if (out_.storage[value] != Storage::registers || !peers.insert(value).second) return;
     for (const Edge& edge : edges_[value]) {
+      if (near && is_anchor(value) && is_anchor(edge.to)) continue;
       if (!edge.transposes && extent(edge.to) == extent(value)) collect_peers(edge.to, peers, near);
     }
   }
