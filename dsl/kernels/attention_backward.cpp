@@ -67,24 +67,22 @@ void key_block(const Backward& b, const Blocking& block, const Tile& batch, cons
   const Tile v = head_of(b.a.v, batch, group).load({key, 0}, block.extent());
   Var dk = full(block.extent(), 0.0);
   Var dv = full(block.extent(), 0.0);
-  for (const Tile member : range(0, b.members())) {
-    mask.for_queries_of(key, block, [&](const Tile& query, bool masked) {
-      const Tile q = head_of(b.a.q, batch, group, member).load({query, 0}, queries);
-      const Tile d_out = head_of(b.d.out, batch, group, member).load({query, 0}, queries);
-      const Tile lse = b.a.lse[batch][group].load({member, query}, {1, block.depth});
-      const Tile delta = b.delta[batch][group].load({member, query}, {1, block.depth});
+  mask.for_queries_of(key, block, [&](const Tile& query, const Tile& member, bool masked) {
+    const Tile q = head_of(b.a.q, batch, group, member).load({query, 0}, queries);
+    const Tile d_out = head_of(b.d.out, batch, group, member).load({query, 0}, queries);
+    const Tile lse = b.a.lse[batch][group].load({member, query}, {1, block.depth});
+    const Tile delta = b.delta[batch][group].load({member, query}, {1, block.depth});
 
-      Var weight = exp2(dot(k, transpose(q)) * b.score_scale() - lse);
-      if (masked) weight = where(mask.visible(query, key, {block.rows, block.depth}, 1), weight, 0.0);
-      dv = dot(cast(weight, dtype), d_out, dv);
-      const Tile d_score = cast(weight * (dot(v, transpose(d_out)) - delta), dtype);
-      dk = dot(d_score, q, dk);
-      if (d_query) {
-        const View dq = head_of(*d_query, batch, group, member);
-        dq.store({query, 0}, dq.load({query, 0}, queries) + dot(transpose(d_score), k) * b.a.scale);
-      }
-    });
-  }
+    Var weight = exp2(dot(k, transpose(q)) * b.score_scale() - lse);
+    if (masked) weight = where(mask.visible(query, key, {block.rows, block.depth}, 1), weight, 0.0);
+    dv = dot(cast(weight, dtype), d_out, dv);
+    const Tile d_score = cast(weight * (dot(v, transpose(d_out)) - delta), dtype);
+    dk = dot(d_score, q, dk);
+    if (d_query) {
+      const View dq = head_of(*d_query, batch, group, member);
+      dq.store({query, 0}, dq.load({query, 0}, queries) + dot(transpose(d_score), k) * b.a.scale);
+    }
+  });
   head_of(b.d.k, batch, group).store({key, 0}, dk * b.a.scale);
   head_of(b.d.v, batch, group).store({key, 0}, dv);
 }

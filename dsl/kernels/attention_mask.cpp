@@ -8,18 +8,16 @@ using namespace tile;
 
 namespace {
 
-Tile align_down(const Tile& x, int64_t block) { return x / block * block; }
-Tile align_up(const Tile& x, int64_t block) { return align_down(x + (block - 1), block); }
+Tile divide_up(const Tile& x, int64_t block) { return (x + (block - 1)) / block; }
 
-/// Steps through [begin, end), of which [clear_begin, clear_end) needs no mask. One loop takes both masked ends, so
+/// Counts through [begin, end), of which [clear_begin, clear_end) needs no mask. One loop takes both masked ends, so
 /// that the masked body is compiled once.
-void sweep(const Tile& begin, const Tile& clear_begin, const Tile& clear_end, const Tile& end, const Blocking& block,
-           const AttentionMask::Step& step) {
+void sweep(const Tile& begin, const Tile& clear_begin, const Tile& clear_end, const Tile& end, int stages,
+           const std::function<void(const Tile& count, bool masked)>& step) {
   const Tile clear = maximum(clear_end - clear_begin, 0);
-  const LoopOptions options{.stages = block.stages};
-  for (const Tile start : range(clear_begin, clear_end, block.depth, options)) step(start, false);
-  for (const Tile start : range(begin, end - clear, block.depth, options)) {
-    step(where(start < clear_begin, start, start + clear), true);
+  for (const Tile count : range(clear_begin, clear_end, 1, {stages})) step(count, false);
+  for (const Tile count : range(begin, end - clear, 1, {stages})) {
+    step(where(count < clear_begin, count, count + clear), true);
   }
 }
 
@@ -28,6 +26,7 @@ void sweep(const Tile& begin, const Tile& clear_begin, const Tile& clear_end, co
 AttentionMask::AttentionMask(const Attention& attention, const Tile& batch)
     : positions_(attention.positions[batch].reshape({1, -1})),
       length_(attention.positions.dim(1)),
+      members_(attention.q.dim(3)),
       window_(attention.window < length_ ? attention.window : 0) {}
 
 Tile AttentionMask::first_key(const Tile& query, const Tile& position) const {
@@ -50,16 +49,28 @@ Tile AttentionMask::end_of_queries(const Tile& key) const {
   return minimum(last + 1, length_);
 }
 
-void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const Step& step) const {
+void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const KeyStep& step) const {
+  const int64_t depth = block.depth;
   const Tile last = minimum(query + (block.rows - 1), length_ - 1);
-  sweep(align_down(first_key(query), block.depth), align_up(first_key(last), block.depth),
-        align_down(minimum(query + 1, length_), block.depth), last + 1, block, step);
+  const Tile begin = first_key(query) / depth;
+  const Tile clear_begin = divide_up(first_key(last), depth);
+  const Tile clear_end = minimum(query + 1, length_) / depth;
+  sweep(begin, clear_begin, clear_end, last / depth + 1, block.stages,
+        [&](const Tile& count, bool masked) { step(count * depth, masked); });
 }
 
-void AttentionMask::for_queries_of(const Tile& key, const Blocking& block, const Step& step) const {
+// The heads are counted in the same loop as the blocks, so that a pipeline runs on from one head to the next.
+void AttentionMask::for_queries_of(const Tile& key, const Blocking& block, const QueryStep& step) const {
+  const int64_t depth = block.depth;
   const Tile last = minimum(key + (block.rows - 1), length_ - 1);
-  sweep(align_down(key, block.depth), align_up(key + (block.rows - 1), block.depth),
-        align_down(end_of_queries(key), block.depth), end_of_queries(last), block, step);
+  const Tile begin = key / depth * members_;
+  const Tile clear_begin = divide_up(key + (block.rows - 1), depth) * members_;
+  const Tile clear_end = end_of_queries(key) / depth * members_;
+  sweep(begin, clear_begin, clear_end, divide_up(end_of_queries(last), depth) * members_, block.stages,
+        [&](const Tile& count, bool masked) {
+          const Tile member = count % members_;
+          step(count / members_ * depth, member, masked);
+        });
 }
 
 Tile AttentionMask::visible(const Tile& query, const Tile& key, Extent extent, int query_axis) const {

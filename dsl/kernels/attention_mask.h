@@ -12,14 +12,15 @@ namespace autosp::kernels {
 class AttentionMask {
  public:
   /// Traces one step of a loop: the block that starts at `start`, and whether the mask can cut through it.
-  using Step = std::function<void(const tile::Tile& start, bool masked)>;
+  using KeyStep = std::function<void(const tile::Tile& start, bool masked)>;
+  using QueryStep = std::function<void(const tile::Tile& start, const tile::Tile& member, bool masked)>;
 
   AttentionMask(const Attention& attention, const tile::Tile& batch);
 
   /// Loops over the key blocks that the queries from `query` meet.
-  void for_keys_of(const tile::Tile& query, const Blocking& block, const Step& step) const;
-  /// Loops over the query blocks that meet the keys from `key`.
-  void for_queries_of(const tile::Tile& key, const Blocking& block, const Step& step) const;
+  void for_keys_of(const tile::Tile& query, const Blocking& block, const KeyStep& step) const;
+  /// Loops over the query blocks that meet the keys from `key`, in each head of the group.
+  void for_queries_of(const tile::Tile& key, const Blocking& block, const QueryStep& step) const;
 
   /// Whether each pair may attend, with the queries along `query_axis` of the tile and the keys along the other.
   tile::Tile visible(const tile::Tile& query, const tile::Tile& key, tile::Extent extent, int query_axis) const;
@@ -32,6 +33,7 @@ class AttentionMask {
 
   tile::View positions_;  // [1, length]
   int64_t length_;
+  int64_t members_;
   int64_t window_;
 };
 
