@@ -48,6 +48,7 @@ void emit_loop_step(Thread& thread, const Step& loop) {
   unflatten(thread, loop.results,
             emit_loop(thread.builder, thread.at(loop.operands[tile::kFrom]), thread.at(loop.operands[tile::kTo]),
                       loop.integer, initial, body));
+  thread.reread_number();
 }
 
 void emit_steps(Thread& thread, const std::vector<Step>& steps) {

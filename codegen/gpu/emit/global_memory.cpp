@@ -1,5 +1,7 @@
 #include "codegen/gpu/emit/global_memory.h"
 
+#include <utility>
+
 #include <fmt/format.h>
 
 #include "codegen/gpu/emit/shared_memory.h"
@@ -49,23 +51,35 @@ class GlobalAccess {
                            b_.CreateMul(b_.CreateSExt(count, b_.getInt64Ty()), b_.getInt64(stride * element_bytes_)));
   }
 
+  /// In 32 bits if it fits. Added last, it is the only part of an address that needs a register in each thread, and
+  /// accesses with equal strides share it.
+  llvm::Value* thread_offset() {
+    const int64_t down = step_.access.row_stride * element_bytes_;
+    const int64_t across = step_.access.col_stride * element_bytes_;
+    const Point last = span_of(step_.layout.thread());
+    llvm::IntegerType* type = b_.getIntNTy(std::in_range<int32_t>(last.row * down + last.col * across) ? 32 : 64);
+    const auto times = [&](llvm::Value* coordinate, int64_t stride) {
+      return b_.CreateMul(b_.CreateZExt(coordinate, type), b_.CreateTrunc(b_.getInt64(stride), type));
+    };
+    return b_.CreateZExt(b_.CreateAdd(times(row_, down), times(col_, across)), b_.getInt64Ty());
+  }
+
   /// Compared without sign, a negative coordinate is too large.
   llvm::Value* within(llvm::Value* origin, llvm::Value* in_thread, int32_t in_register, int64_t bound) {
     return b_.CreateICmpULT(b_.CreateAdd(b_.CreateAdd(origin, in_thread), b_.getInt32(in_register)),
                             b_.getInt32(bound));
   }
 
-  // What a loop leaves alone comes first in the address, and LLVM merges what the pieces have in common.
+  // LLVM merges what the pieces have in common.
   Piece piece_at(Point first) {
     const tile::Access& access = step_.access;
     llvm::Value* row = thread_.at(step_.operands[tile::kRow], first);
     llvm::Value* col = thread_.at(step_.operands[tile::kCol]);
     const Point rest{names_rows_ ? 0 : first.row, first.col};
 
-    llvm::Value* base =
-        skip(skip(thread_.parameter(access.parameter), row_, access.row_stride), col_, access.col_stride);
-    base = skip(base, thread_.at(step_.operands[tile::kOffset]), 1);
+    llvm::Value* base = skip(thread_.parameter(access.parameter), thread_.at(step_.operands[tile::kOffset]), 1);
     base = skip(skip(base, col, access.col_stride), row, access.row_stride);
+    base = b_.CreatePtrAdd(base, thread_offset());
     const int64_t distance = (rest.row * access.row_stride + rest.col * access.col_stride) * element_bytes_;
     const int64_t immediate = distance % kImmediateRange;
 

@@ -37,6 +37,10 @@ void Thread::scatter(Id id, Point first, const Bases& bases, const LlvmValues& v
   for (size_t i = 0; i < values.size(); ++i) at(id, first ^ point_of(bases, i)) = values[i];
 }
 
+void Thread::reread_number() {
+  number_ = assembly("mov.u32 $0, %tid.x;", {llvm::PoisonValue::get(builder.getInt32Ty())}, {})[0];
+}
+
 llvm::Value* Thread::combine(const std::vector<uint32_t>& terms) {
   // Bits that move equally far move together.
   std::map<int, uint32_t> masks;

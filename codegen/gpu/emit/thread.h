@@ -28,6 +28,8 @@ class Thread {
   LlvmValues gather(Id id, Point first, const Bases& bases);
   void scatter(Id id, Point first, const Bases& bases, const LlvmValues& values);
 
+  /// Makes what follows work out anew what it needs of the thread's number, rather than keep it in registers till then.
+  void reread_number();
   /// The XOR of `terms[i]` for each bit i that is set in this thread's number.
   llvm::Value* combine(const std::vector<uint32_t>& terms);
   /// This thread's part of every coordinate along `axis`.
