@@ -139,8 +139,10 @@ void emit_mma(Thread& thread, const Step& step) {
       LlvmValues operands = left.words({first.row, k});
       llvm::append_range(operands, right.words({k, first.col}));
       llvm::append_range(operands, thread.gather(k == 0 ? step.operands[2] : step.result(), first, sums));
-      thread.scatter(step.result(), first, sums,
-                     thread.parts_of(thread.builder.CreateIntrinsic(instruction, operands)));
+      llvm::CallInst* call = thread.builder.CreateIntrinsic(instruction, operands);
+      // LLVM takes it for plain arithmetic, which it may move into a branch that only some lanes take.
+      call->setConvergent();
+      thread.scatter(step.result(), first, sums, thread.parts_of(call));
     });
   }
 }

@@ -85,6 +85,7 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
   auto* function = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), pointers, false),
                                           llvm::Function::ExternalLinkage, kernel.entry, module);
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
+  function->setConvergent();
   function->addFnAttr("nvvm.reqntid", std::to_string(kernel.threads));
 
   // An external array without a size is the dynamic shared memory.
