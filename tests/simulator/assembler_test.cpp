@@ -4,7 +4,7 @@
 
 #include "tests/simulator/gpu.h"
 #include "tests/support/catch.h"
-#include "tests/support/files.h"
+#include "tests/support/ptxas.h"
 
 namespace autosp::testing {
 namespace {
@@ -45,6 +45,7 @@ std::string with_registers(const std::string& line) {
 Lines candidates() {
   const std::string floats = "f16|f16x2|bf16|bf16x2|f32|f64", numbers = "<u8|s16|u32|s32|s64|f16|bf16|f32|f64>";
   const std::string any = "<pred|b16|b32|b64|u16|u32|u64|s16|s32|s64|" + floats + ">";
+  const std::string space = "<|global|shared|local|const>";
   const std::string patterns[] = {
       "<add|sub|mul>.<|rn|rz|lo|hi|cc>.<|ftz>.<|sat|relu>." + any + " T, T, T",
       "<fma|mad>.<|rn|rz|lo|hi>.<|ftz|cc>.<|sat|relu>." + any + " T, T, T, T",
@@ -60,9 +61,8 @@ Lines candidates() {
       "cvt.<|rn|rm|rzi>.<|ftz>.<|sat|relu|satfinite>." + numbers + "." + numbers + " U, T",
       "cvt.<|rn|rz|rm>.<|ftz>.<|sat|relu|satfinite>.<f16x2|bf16x2>.f32 U, T, T",
       "cvt.<|rn|rz|rna>.<|relu|satfinite>.tf32.f32 U, T",
-      "ld.<|volatile|relaxed|acquire.sys>.<|global|shared|local|const>.<|nc>.<|cg|L1::evict_last|L2::128B>.b32 T, "
-      "[%d0]",
-      "st.<|volatile|release.cta>.<|global|shared|local|const>.<|cg|L1::evict_last>.b32 [%d0], T",
+      "ld.<|volatile|relaxed|acquire.sys>." + space + ".<|nc>.<|cg|L1::evict_last|L2::128B>.b32 T, [%d0]",
+      "st.<|volatile|release.cta>." + space + ".<|cg|L1::evict_last>.b32 [%d0], T",
       "atom.global.<add|min|and|inc|exch>.<|noftz>." + any + " T, [%d0], T",
       "red.<global|shared>.<add|max>.<|noftz>.v2." + any + " [%d0], {T, T}",
   };
@@ -85,14 +85,9 @@ TEST_CASE("of thousands of combinations of modifiers and types, ptxas takes all 
       accepted += line;
       ++count;
     }
-    const TemporaryFolder folder;
-    const std::string command = fmt::format("'{}' -O0 -arch={} '{}' -o '{}' > '{}' 2>&1", AUTOSP_PTXAS, target,
-                                            folder.write("all.ptx", module_around(accepted, target, version)).string(),
-                                            (folder / "all.cubin").string(), (folder / "log").string());
-    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
-    CAPTURE(target, version, contents_of(folder / "log"));
+    CAPTURE(target, version);
     CHECK(count > 500);
-    CHECK(status == 0);
+    CHECK_NOTHROW(assemble(module_around(accepted, target, version), 90));
   }
 }
 

@@ -72,7 +72,7 @@ inline Marker end_of(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->finished + stream->tasks.size()};
 }
 
-struct Device {
+struct Device {  // NOLINT(bugprone-random-generator-seed): `start` seeds it.
   int ordinal = 0;
   int retained = 0;
   std::vector<std::shared_ptr<Stream>> streams;  ///< The default one first.

@@ -65,9 +65,10 @@ void GlobalMemory::free_all(int owner) {
 
 std::shared_ptr<Allocation> GlobalMemory::find(uint64_t address) const {
   const std::lock_guard lock(mutex_);
-  auto after = allocations_.upper_bound(address);
-  if (after == allocations_.begin() || !(--after)->second->holds(address, 1)) return nullptr;
-  return after->second;
+  const auto after = allocations_.upper_bound(address);
+  if (after == allocations_.begin()) return nullptr;
+  const std::shared_ptr<Allocation>& candidate = std::prev(after)->second;
+  return candidate->holds(address, 1) ? candidate : nullptr;
 }
 
 uint64_t GlobalMemory::bytes_used(int owner) const {
