@@ -11,15 +11,26 @@ namespace {
 /// The smallest multiple of 16 that covers `size` in as few blocks as `limit` would.
 int64_t even_block(int64_t size, int64_t limit) { return round_up(ceil_div(size, ceil_div(size, limit)), 16); }
 
+/// The depth that wastes least on padding and on going through the result once for each step.
+int64_t matmul_depth(int64_t k) {
+  constexpr int64_t kMaxDepth = 128;
+  if (k <= kMaxDepth) return k;
+  // Reading and writing the result takes about as long as this much depth.
+  constexpr int64_t kStepCost = 4;
+  const auto cost = [&](int64_t depth) { return ceil_div(k, depth) * (depth + kStepCost); };
+  int64_t best = kMaxDepth;
+  for (int64_t depth = 16; depth < kMaxDepth; depth += 8) best = cost(depth) < cost(best) ? depth : best;
+  return best;
+}
+
 /// The block with which the busiest thread has least to do, counting padding and the copying of operands.
 Blocking matmul(const Target& target, const MatmulShape& shape) {
   // The result, the left operand and the next one to come then fit the second-level cache together.
   constexpr int64_t kMaxRows = 192;
   constexpr int64_t kMaxCols = 256;
-  constexpr int64_t kMaxDepth = 128;
   // Copying an element takes about as long as this many multiply-adds.
   constexpr int64_t kCopyCost = 8;
-  Blocking best{.depth = std::min(shape.k, even_block(shape.k, kMaxDepth))};
+  Blocking best{.depth = matmul_depth(shape.k)};
   int64_t least = INT64_MAX;
   for (int64_t rows = 8; rows <= kMaxRows; rows += 8) {
     for (int64_t cols = 16; cols <= kMaxCols; cols += 16) {
