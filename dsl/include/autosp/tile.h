@@ -186,7 +186,7 @@ Tile column_sum(const Arg& x);
 Tile column_max(const Arg& x);
 
 struct LoopOptions {
-  /// On a GPU, how many iterations' worth of the loads that feed dots are in flight or in use at once.
+  /// On a GPU, how many iterations' worth of the loop's loads are in flight or in use at once, in shared memory.
   int stages = 1;
 };
 

@@ -2,9 +2,8 @@
 
 #include <array>
 #include <cstdlib>
-#include <future>
-#include <thread>
 
+#include "codegen/support/parallel.h"
 #include "dsl/support/check.h"
 #include "runtime/device/cuda/communicators.h"
 
@@ -57,21 +56,8 @@ std::deque<Gpu> claim_gpus(const CudaApi& api, int ranks, const Target& target, 
 
 std::vector<codegen::PtxKernel> compile_all(const std::vector<tile::Kernel>& kernels, const Target& target) {
   std::vector<codegen::PtxKernel> compiled(kernels.size());
-  std::vector<std::packaged_task<void()>> tasks;
-  tasks.reserve(kernels.size());
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    tasks.emplace_back([&, i] { compiled[i] = codegen::compile_ptx(kernels[i], target); });
-  }
-  std::atomic<size_t> next = 0;
-  std::vector<std::jthread> threads(std::min<size_t>(tasks.size(), std::max(1U, std::thread::hardware_concurrency())));
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (size_t i = next++; i < tasks.size(); i = next++) tasks[i]();
-    });
-  }
-  threads.clear();
-  // In order, so that the same error is reported every time.
-  for (auto& task : tasks) task.get_future().get();
+  codegen::parallel_for(std::ssize(kernels),
+                        [&](int64_t i) { compiled[i] = codegen::compile_ptx(kernels[i], target); });
   return compiled;
 }
 

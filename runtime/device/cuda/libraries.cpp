@@ -31,8 +31,10 @@ std::string Library::explain(CUresult result) const {
   const auto text = [&](const char* symbol) {
     const char* found = nullptr;
     reinterpret_cast<decltype(&cuGetErrorName)>(find(symbol))(result, &found);
-    return found ? std::string(found) : fmt::format("error {}", static_cast<int>(result));
+    return found ? std::string(found) : std::to_string(result);
   };
+  // The toolkit's stub library cannot even name its errors.
+  if (result == CUDA_ERROR_STUB_LIBRARY) return file_ + " is the toolkit's stub, and not a driver. See LD_LIBRARY_PATH";
   const std::string description = text("cuGetErrorString");
   return fmt::format("{} ({})", description, text("cuGetErrorName"));
 }

@@ -18,8 +18,9 @@ void check_tensor_cores_without_spills(const tile::Kernel& kernel, int arch) {
 }
 
 TEST_CASE("attention assembles without spills", "[gpu]") {
-  const auto [arch, head_size] = GENERATE(table<int, int>({{80, 128}, {90, 128}, {80, 64}}));
-  for (const tile::Kernel& kernel : attention_kernels(arch, DType::bf16, 131072, head_size)) {
+  const auto [arch, length, head_size] =
+      GENERATE(table<int, int, int>({{80, 131072, 128}, {90, 131072, 128}, {80, 131071, 128}, {86, 131072, 64}}));
+  for (const tile::Kernel& kernel : attention_kernels(arch, DType::bf16, length, head_size)) {
     if (kernel.name != "attention_delta") check_tensor_cores_without_spills(kernel, arch);
   }
 }
