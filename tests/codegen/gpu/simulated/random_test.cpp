@@ -137,6 +137,26 @@ TEST_CASE("a large product passes through its epilogue in rounds and strips", "[
   check_on_simulator(routine, inputs, 80);
 }
 
+TEST_CASE("a large tile is loaded whole before it is stored over itself", "[gpu]") {
+  Routine routine;
+  const View x = routine.buffer(DType::f32, {129, 128});
+  routine.launch("shift", {}, [&] { x.store({1, 0}, x.load({0, 0}, {128, 128})); });
+  check_on_simulator(routine, {random_integers(x, 1, -99, 99)}, 80);
+}
+
+TEST_CASE("an operand stays in shared memory for every iteration that reads it", "[gpu]") {
+  Routine routine;
+  const View a = routine.buffer(DType::bf16, {64, 128});
+  const View b = routine.buffer(DType::bf16, {128, 192});
+  const View out = routine.buffer(DType::bf16, {64, 192});
+  // One warp has no registers to spare for `kept`, and the store's conversion would fit in its place.
+  routine.launch("kept", {.warps = 1}, [&] {
+    const Tile kept = a.load({0, 0}, {64, 128});
+    for (const Tile col : range(0, 192, 64)) out.store({0, col}, dot(kept, b.load({0, col}, {128, 64})));
+  });
+  check_on_simulator(routine, {random_integers(a, 1, -2, 2), random_integers(b, 2, -2, 2)}, 80);
+}
+
 TEST_CASE("whole rows of 16384 are reduced, and their column sums carried", "[gpu]") {
   const int64_t width = GENERATE(16384, 9001);
   Routine routine;
