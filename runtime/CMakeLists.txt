@@ -12,13 +12,16 @@ target_link_libraries(autosp_cpu_device PUBLIC autosp_codegen_cpu Threads::Threa
 # Its sums are the only arithmetic of a step that is not generated.
 set_property(SOURCE device/cpu/collectives.cpp PROPERTY COMPILE_OPTIONS -O3)
 
+# Compiled even when it is not linked, so that CI checks it.
+add_library(autosp_cuda_left_out OBJECT device/cuda/left_out.cpp)
+target_link_libraries(autosp_cuda_left_out PRIVATE autosp_internal)
 if(AUTOSP_CUDA)
   autosp_sources(sources device/cuda)
   list(FILTER sources EXCLUDE REGEX left_out.cpp)
   add_library(autosp_cuda_device STATIC ${sources})
   target_link_libraries(autosp_cuda_device PRIVATE autosp_codegen_gpu autosp_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 else()
-  add_library(autosp_cuda_device STATIC device/cuda/left_out.cpp)
+  add_library(autosp_cuda_device STATIC $<TARGET_OBJECTS:autosp_cuda_left_out>)
 endif()
 target_link_libraries(autosp_cuda_device PUBLIC autosp_internal)
 
