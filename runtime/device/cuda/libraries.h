@@ -50,10 +50,11 @@ class Entry<Result (*)(Args...)> {
 
 // cuda.h renames calls to their current versions by macro, as cuMemAlloc to cuMemAlloc_v2. The plain name is an old
 // ABI, so the name must be expanded before it is quoted.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared
 #define AUTOSP_QUOTE(name) #name
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`
 #define AUTOSP_ENTRY(name) \
   const Entry<decltype(&::name)> name { library, AUTOSP_QUOTE(name) }
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct CudaApi {
   explicit CudaApi(Driver driver);
