@@ -102,7 +102,7 @@ LoadedCase::LoadedCase(runtime::DeviceKind kind, const Case& work) : first_measu
   std::vector<int64_t> offsets;
   for (const View& view : work.routine.buffers) {
     offsets.push_back(workload.arena_bytes);
-    workload.arena_bytes += round_up(count_of(view.shape()) * bytes_of(view.dtype()), tile::kParameterAlignment);
+    workload.arena_bytes += round_up(count_of(view.shape()) * bytes_of(view.dtype()), 256);
   }
   platform_ = make_platform(kind, workload, work.routine.target);
   device_ = platform_->open(0);

@@ -14,7 +14,7 @@ target_link_libraries(autosp_codegen_cpu PUBLIC autosp_codegen_common PRIVATE au
 
 # From a traced model to a program of tile kernels.
 autosp_sources(sources passes sharding program)
-add_library(autosp_codegen_graph STATIC pipeline.cpp ${sources})
+add_library(autosp_codegen_graph STATIC pipeline.cpp search.cpp ${sources})
 target_link_libraries(autosp_codegen_graph PUBLIC autosp_codegen_common)
 
 autosp_sources(sources gpu)

@@ -4,80 +4,129 @@
 
 #include "codegen/passes/differentiate.h"
 #include "codegen/passes/fuse.h"
-#include "codegen/passes/recompute.h"
+#include "codegen/passes/schedule.h"
+#include "codegen/passes/tiling.h"
 #include "codegen/program/lower.h"
 #include "codegen/program/memory.h"
+#include "codegen/program/offload.h"
 #include "codegen/program/streams.h"
-#include "codegen/sharding/shard.h"
+#include "codegen/sharding/heads.h"
+#include "dsl/support/numbers.h"
 
 namespace autosp::codegen {
 namespace {
 
-Work work_of(const Graph& graph) {
-  Work work;
+void unobserved(std::string_view /*pass*/, const Graph& /*graph*/) {}
+
+void count_work(const Graph& graph, int64_t repeats, Work& work) {
   for (const Node& node : graph.nodes) {
+    if (node.repeated) {
+      count_work(*node.repeated, repeats * node.get<int64_t>("trips"), work);
+      continue;
+    }
     const bool redone = node.context.phase == Phase::recompute;
-    (redone ? work.recomputed_flops : work.useful_flops) += flops_of({graph, node});
+    const int64_t times = node.context.phase == Phase::update ? 1 : repeats;
+    (redone ? work.recomputed_flops : work.useful_flops) += flops_of({graph, node}) * times;
     work.attention_recomputed |= redone && !node.op->recomputable;
-    work.bytes_sent += bytes_sent({graph, node});
+    work.bytes_sent += bytes_sent({graph, node}) * times;
+  }
+}
+
+Work work_of(const Graph& graph, const Program& program, int64_t passes) {
+  Work work{.seconds = passes * program.pass_seconds + program.update_seconds};
+  count_work(graph, passes, work);
+  for (const Step& step : program.steps) {
+    const auto* copy = std::get_if<Copy>(&step.work);
+    if (copy) work.bytes_copied += program.buffers[copy->to].bytes * (step.in_update ? 1 : passes);
   }
   return work;
 }
 
-class Pipeline {
- public:
-  Pipeline(const StepOptions& options, const PassObserver& observer)
-      : options_(options), observer_(observer), library_(options.target) {}
-
-  CompiledStep compile(Graph graph) {
-    std::vector<Weight> weights = weights_of(graph);
-    const int64_t state_shards = options_.split_state ? options_.mesh.ranks() : 1;
-
-    after("trace", graph);
-    after("differentiate", graph = differentiate(std::move(graph)));
-    after("optimizer", graph = add_optimizer(std::move(graph), options_.optimizer, state_shards));
-    Sharded sharded = shard(graph, options_.mesh, options_.split_state);
-    after("shard", sharded.graph);
-    after("recompute", graph = recompute(sharded.graph, choose_recomputation(sharded)));
-    after("fuse", graph = fuse(std::move(graph), options_.fuse));
-    return {program_for(graph, sharded), std::move(weights), work_of(graph)};
-  }
-
- private:
-  void after(std::string_view pass, const Graph& graph) const {
-    verify(graph, pass);
-    if (observer_) observer_(pass, graph);
-  }
-
-  Program program_for(const Graph& fused, const Sharded& sharded) {
-    Program program = lower(fused, options_.mesh, sharded.placements, library_);
-    // The CPU does an exchange at once, so there is nothing to overlap.
-    join_streams(program, options_.target.is_gpu() ? 2 : 0);
-    plan_memory(program);
-    return program;
-  }
-
-  /// Each choice is judged by the memory that its finished program takes. They come fastest first.
-  Redone choose_recomputation(const Sharded& sharded) {
-    if (!options_.recompute) return Redone(sharded.graph.nodes.size());
-    const std::vector<Redone> choices = recompute_choices(sharded.graph, CostModel(options_.target));
-    std::vector<int64_t> peaks;
-    for (const Redone& redone : choices) {
-      peaks.push_back(program_for(fuse(recompute(sharded.graph, redone), options_.fuse), sharded).arena_bytes);
-      if (options_.memory && peaks.back() <= *options_.memory) return redone;
-    }
-    return choices[std::ranges::min_element(peaks) - peaks.begin()];
-  }
-
-  const StepOptions& options_;
-  const PassObserver& observer_;
-  KernelLibrary library_;
-};
-
 }  // namespace
 
-CompiledStep compile_step(Graph traced, const StepOptions& options, const PassObserver& observer) {
-  return Pipeline(options, observer).compile(std::move(traced));
+std::unique_ptr<Compiler::Front> Compiler::run_front(const Choices& choices, const PassObserver& after) const {
+  const CompiledStep shape = shape_for(choices);
+  const Mesh& mesh = choices.mesh;
+  auto front = std::make_unique<Front>();
+  Graph graph;
+
+  after("trace", graph = problem_.trace(shape.batch, shape.length));
+  front->weights = weights_of(graph);
+  graph = pad_heads(std::move(graph), mesh.ulysses_ranks());
+  after("heads", graph = split_heads(std::move(graph), mesh.ulysses_ranks(), choices.head_pieces));
+  after("differentiate", graph = differentiate(std::move(graph)));
+  after("optimizer", graph = add_optimizer(std::move(graph), problem_.optimizer, choices.split_state ? mesh.ranks() : 1,
+                                           shape.passes > 1));
+  front->sharded = shard(graph, mesh, choices.split_state);
+  after("shard", front->sharded.graph);
+
+  front->recomputer = std::make_unique<Recomputer>(front->sharded.graph, CostModel(problem_.target));
+  return front;
+}
+
+CompiledStep Compiler::run_back(const Front& front, const Choices& choices, const PassObserver& after) {
+  CompiledStep step = shape_for(choices);
+  const int64_t local_length = step.length / choices.mesh.sequence_ranks();
+  Graph graph;
+
+  after("recompute", graph = front.recomputer->apply(choices.recompute));
+  if (choices.tiles > 1) after("tile", graph = tile_sequence(std::move(graph), local_length, choices.tiles));
+  after("fuse", graph = fuse(std::move(graph), choices.fuse));
+  if (choices.overlap) after("schedule", graph = schedule(std::move(graph), CostModel(problem_.target).bucket_bytes));
+  step.program = place_in_memory(lower(graph, choices.mesh, front.sharded.placements, library_), choices.overlap);
+
+  step.weights = front.weights;
+  step.work = work_of(graph, step.program, step.passes);
+  step.fits = fits(step.program);
+  return step;
+}
+
+// Offloading sees neither the gaps in an arena nor how late its copies are waited for. So it is asked again for as much
+// less as it missed by, and at last for all that it can do.
+Program Compiler::place_in_memory(const Program& lowered, bool overlap) const {
+  constexpr int kAttempts = 4;
+  // A CPU makes its transfers itself, so they overlap nothing.
+  OffloadGoal goal{problem_.device_bytes, problem_.host_bytes, overlap && problem_.target.is_gpu()};
+  for (int attempt = 1;; ++attempt) {
+    Program program = lowered;
+    if (goal.host_bytes > 0) offload(program, goal, CostModel(problem_.target));
+    join_streams(program, goal.overlap);
+    plan_memory(program);
+    if (fits(program) || goal.host_bytes <= 0 || attempt == kAttempts) return program;
+
+    goal.host_bytes -= std::max<int64_t>(0, program.host_bytes - problem_.host_bytes);
+    goal.device_bytes -= attempt * std::max<int64_t>(0, program.device_bytes - problem_.device_bytes);
+    if (attempt + 1 == kAttempts) goal.device_bytes = 0;
+  }
+}
+
+bool Compiler::fits(const Program& program) const {
+  return program.device_bytes <= problem_.device_bytes && program.host_bytes <= problem_.host_bytes;
+}
+
+CompiledStep Compiler::shape_for(const Choices& choices) const {
+  const int64_t batch = choices.micro_batch * choices.mesh.data_ranks();
+  const int64_t unit = choices.mesh.sequence_ranks() * (choices.tiles > 1 ? choices.tiles * kTileAlignment : 1);
+  return {choices, batch, round_up(problem_.length, unit), ceil_div(problem_.batch, batch)};
+}
+
+const Compiler::Front& Compiler::sharded_for(const Choices& choices) {
+  auto& front =
+      fronts_[{choices.mesh, choices.micro_batch, shape_for(choices).length, choices.head_pieces, choices.split_state}];
+  if (!front) front = run_front(choices, unobserved);
+  return *front;
+}
+
+CompiledStep Compiler::try_out(const Choices& choices) { return run_back(sharded_for(choices), choices, unobserved); }
+
+CompiledStep Compiler::compile(const Choices& choices, const PassObserver& observer) {
+  const auto after = [&](std::string_view pass, const Graph& graph) {
+    verify(graph, pass);
+    if (observer) observer(pass, graph);
+  };
+  CompiledStep step = run_back(*run_front(choices, after), choices, after);
+  library_.link(step.program);
+  return step;
 }
 
 }  // namespace autosp::codegen

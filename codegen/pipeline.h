@@ -1,46 +1,113 @@
-// The graph compiler from end to end: a traced model in, the program of a whole training step out.
+// The graph compiler from end to end: a model and a set of choices in, the program of a whole training step out.
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "codegen/passes/optimizer.h"
-#include "codegen/program/program.h"
-#include "dsl/kernels/target.h"
+#include "codegen/passes/recompute.h"
+#include "codegen/program/kernel_library.h"
+#include "codegen/sharding/shard.h"
 
 namespace autosp::codegen {
 
-struct StepOptions {
-  Target target;
-  Mesh mesh;
+/// What is to be trained, and on what.
+struct Problem {
+  /// The model's forward graph for a number of sequences and their length.
+  std::function<Graph(int64_t batch, int64_t length)> trace;
+  int64_t batch = 1;
+  int64_t length = 1;
   AdamW optimizer;
-  /// ZeRO-1.
-  bool split_state = true;
-  bool recompute = true;
-  bool fuse = true;
-  /// With a limit, the fastest plan within it is taken. Without one, or if none fits, the smallest.
-  std::optional<int64_t> memory;
+
+  Target target;
+  int64_t ranks = 1;
+  /// For each rank.
+  int64_t device_bytes = INT64_MAX;
+  int64_t host_bytes = 0;
 };
 
-/// For one rank and one step.
+/// All that is free to choose. None of it changes the result beyond rounding.
+struct Choices {
+  Mesh mesh;
+  /// The sequences that a data rank takes in one pass. Gradients accumulate over the passes.
+  int64_t micro_batch = 1;
+  /// Attention's heads run in up to this many parts.
+  int64_t head_pieces = 1;
+  /// ZeRO from stage 1 on. Stage 3 is `recompute.weights`.
+  bool split_state = true;
+  Recomputation recompute;
+  /// Token-local work takes each of a rank's sequences in this many parts.
+  int64_t tiles = 1;
+  /// Transfers are bucketed, prefetched and run beside compute, which takes more memory.
+  bool overlap = false;
+  bool fuse = true;
+
+  bool operator==(const Choices&) const = default;
+};
+
+/// For one rank and a whole step.
 struct Work {
   double useful_flops = 0;
   double recomputed_flops = 0;
   bool attention_recomputed = false;
   int64_t bytes_sent = 0;
+  int64_t bytes_copied = 0;
+  /// By the cost model.
+  double seconds = 0;
 };
 
 struct CompiledStep {
+  Choices choices;
+  /// Of one pass, padded so that they divide among the ranks and the tiles.
+  int64_t batch = 1;
+  int64_t length = 1;
+  int64_t passes = 1;
   Program program;
   std::vector<Weight> weights;
   Work work;
+  bool fits = false;
 };
 
 /// Sees the graph after each pass.
 using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 
-CompiledStep compile_step(Graph traced, const StepOptions& options, const PassObserver& observer = {});
+/// Remembers what candidates have in common, so that a search can try many.
+class Compiler {
+ public:
+  explicit Compiler(Problem problem) : problem_(std::move(problem)), library_(problem_.target) {}
+
+  const Problem& problem() const { return problem_; }
+
+  /// A step that can run, verified after every pass.
+  CompiledStep compile(const Choices& choices, const PassObserver& observer = {});
+  /// Just as true in its sizes and estimates, but its program has no kernels.
+  CompiledStep try_out(const Choices& choices);
+
+  /// What can be recomputed under `choices`.
+  const Recomputer& recomputer(const Choices& choices) { return *sharded_for(choices).recomputer; }
+
+ private:
+  struct Front {
+    std::vector<Weight> weights;
+    Sharded sharded;
+    std::unique_ptr<Recomputer> recomputer;
+  };
+
+  CompiledStep shape_for(const Choices& choices) const;
+  std::unique_ptr<Front> run_front(const Choices& choices, const PassObserver& after) const;
+  const Front& sharded_for(const Choices& choices);
+  CompiledStep run_back(const Front& front, const Choices& choices, const PassObserver& after);
+  Program place_in_memory(const Program& lowered, bool overlap) const;
+  bool fits(const Program& program) const;
+
+  Problem problem_;
+  KernelLibrary library_;
+  std::map<std::tuple<Mesh, int64_t, int64_t, int64_t, bool>, std::unique_ptr<Front>> fronts_;
+};
 
 }  // namespace autosp::codegen

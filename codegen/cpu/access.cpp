@@ -3,7 +3,7 @@
 #include "codegen/cpu/arithmetic.h"
 #include "dsl/support/numbers.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using llvm::Value;
 using tile::Opcode;
@@ -132,4 +132,4 @@ void emit_write(const Program& program, const tile::Instruction& write, const Si
   Accessor(program, write).write(site, moves_bf16(program, write) ? narrow_bf16(program.builder, vector) : vector);
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

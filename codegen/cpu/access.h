@@ -4,11 +4,11 @@
 
 #include "codegen/cpu/program.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 llvm::Value* emit_load(const Program& program, const tile::Instruction& load, const Site& site);
 
 /// For a store or an atomic_add.
 void emit_write(const Program& program, const tile::Instruction& write, const Site& site, llvm::Value* vector);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

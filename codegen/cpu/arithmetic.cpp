@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <numbers>
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using llvm::Value;
 using tile::Opcode;
@@ -108,4 +108,4 @@ Value* narrow_bf16(Builder& b, Value* value) {
   return b.CreateTrunc(b.CreateLShr(bits_of(b, value), 16), shaped_like(value, b.getInt16Ty()));
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

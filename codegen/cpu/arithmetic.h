@@ -4,7 +4,7 @@
 
 #include "codegen/llvm/operations.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 llvm::Value* emit_arithmetic(Builder& builder, tile::Opcode op, llvm::ArrayRef<llvm::Value*> operands, DType result);
 
@@ -12,4 +12,4 @@ llvm::Value* emit_arithmetic(Builder& builder, tile::Opcode op, llvm::ArrayRef<l
 llvm::Value* widen_bf16(Builder& builder, llvm::Value* bits);
 llvm::Value* narrow_bf16(Builder& builder, llvm::Value* value);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -6,7 +6,7 @@
 #include "codegen/cpu/sweeps.h"
 #include "dsl/support/numbers.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using llvm::Value;
 
@@ -129,4 +129,4 @@ class DotEmitter {
 
 void emit_dot(const Program& program, const tile::Instruction& dot) { DotEmitter(program, dot).emit(); }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -4,8 +4,8 @@
 
 #include "codegen/cpu/program.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 void emit_dot(const Program& program, const tile::Instruction& dot);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

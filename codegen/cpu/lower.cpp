@@ -9,6 +9,8 @@
 
 namespace autosp::codegen {
 
+using namespace cpu;
+
 using tile::Instruction;
 using tile::Opcode;
 

@@ -8,7 +8,7 @@
 #include "codegen/cpu/arithmetic.h"
 #include "dsl/support/numbers.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using llvm::Value;
 using tile::Instruction;
@@ -151,4 +151,4 @@ void emit_prefetch(Builder& b, const Region& region, Value* part, int64_t parts)
   });
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

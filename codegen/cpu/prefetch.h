@@ -7,7 +7,7 @@
 
 #include "codegen/cpu/program.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 /// Rows of a parameter. They may reach outside it: a prefetch never faults.
 struct Region {
@@ -34,4 +34,4 @@ void emit_prefetch(Builder& builder, llvm::Value* address, Cache into);
 /// Asks for one of `parts` equal shares of the region.
 void emit_prefetch(Builder& builder, const Region& region, llvm::Value* part, int64_t parts);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -6,7 +6,7 @@
 #include "codegen/cpu/access.h"
 #include "codegen/cpu/arithmetic.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using tile::Opcode;
 
@@ -112,4 +112,4 @@ llvm::Value* Program::compute(const tile::Instruction& in, const Site& site) con
   return Evaluator(*this, site).compute(in);
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -8,7 +8,7 @@
 #include "codegen/cpu/storage.h"
 #include "codegen/llvm/operations.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 /// `lanes` elements of a tile that follow one another along `axis`, or with no lanes one element as a scalar. The first
 /// is inside the tile; the others may be in its padding, where their values are arbitrary.
@@ -57,4 +57,4 @@ struct Program {
 /// A loop takes up to this many registers at a step, so that their latencies overlap.
 inline constexpr int kMaxInterleave = 4;
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -6,7 +6,7 @@
 #include "codegen/support/arena.h"
 #include "dsl/support/numbers.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using namespace tile;
 
@@ -278,4 +278,4 @@ Storage plan_storage(Kernel& kernel, const Simd& simd) {
   return Planner(kernel, simd).plan();
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

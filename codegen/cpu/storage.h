@@ -13,7 +13,7 @@
 #include "codegen/cpu/processor.h"
 #include "dsl/tile/ir.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
@@ -43,4 +43,4 @@ bool transposes_matrix(const tile::Kernel& kernel, const tile::Instruction& in);
 /// The result points into `kernel`, which gains a copy wherever a loop passes one carried tile on as another.
 Storage plan_storage(tile::Kernel& kernel, const Simd& simd);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

@@ -8,7 +8,7 @@
 #include "codegen/cpu/arithmetic.h"
 #include "dsl/support/numbers.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 using llvm::Value;
 using tile::Extent;
@@ -170,4 +170,4 @@ void emit_copy(const Program& p, tile::Value value, tile::Value to) {
   emit_copy(p, value, p.matrix_of(to), p.index(0), p.extent_of(to).cols);
 }
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

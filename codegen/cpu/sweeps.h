@@ -3,7 +3,7 @@
 
 #include "codegen/cpu/program.h"
 
-namespace autosp::codegen {
+namespace autosp::codegen::cpu {
 
 /// Does the work of a store or an atomic_add, row by row.
 void emit_write(const Program& program, const tile::Instruction& write);
@@ -17,4 +17,4 @@ void emit_copy(const Program& program, tile::Value value, const Matrix& to, llvm
 /// Copies all of a tile to the buffer of another, unless it is there already.
 void emit_copy(const Program& program, tile::Value value, tile::Value to);
 
-}  // namespace autosp::codegen
+}  // namespace autosp::codegen::cpu

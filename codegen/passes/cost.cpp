@@ -9,7 +9,11 @@ namespace autosp::codegen {
 CostModel::CostModel(const Target& target)
     : flops_per_second(target.is_gpu() ? 200e12 : 70e9 * target.threads),
       memory_bytes_per_second(target.is_gpu() ? 1.6e12 : 10e9 * target.threads),
-      link_bytes_per_second(target.is_gpu() ? 200e9 : 5e9) {}
+      link_bytes_per_second(target.is_gpu() ? 200e9 : 5e9),
+      host_bytes_per_second(target.is_gpu() ? 20e9 : 5e9),
+      launch_latency(4e-6),
+      exchange_latency(20e-6),
+      bucket_bytes(target.is_gpu() ? 128 << 20 : 2 << 20) {}
 
 double CostModel::seconds(const Call& call) const {
   const Op& op = *call.node.op;
@@ -33,6 +37,7 @@ int64_t bytes_sent(const Call& call) {
   if (!kind || kind == Collective::keep_own) return 0;
   const int64_t ranks = call.node.get<int64_t>("ranks");
   const int64_t bytes = std::max(call.input(0).bytes(), call.output().bytes());
+  if (kind == Collective::pass_on) return bytes;
   return (kind == Collective::all_reduce ? 2 : 1) * bytes * (ranks - 1) / ranks;
 }
 

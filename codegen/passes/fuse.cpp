@@ -161,6 +161,9 @@ class Fuser {
 }  // namespace
 
 Graph fuse(Graph graph, bool merge) {
+  for (Node& node : graph.nodes) {
+    if (node.repeated) node.repeated = std::make_shared<Graph>(fuse(*node.repeated, merge));
+  }
   Fuser(graph, merge).emit_all();
   return graph;
 }

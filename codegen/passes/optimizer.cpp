@@ -19,7 +19,8 @@ Shape state_shape(int64_t elements, int64_t shards) {
 
 class OptimizerWriter {
  public:
-  OptimizerWriter(Graph& graph, int64_t shards) : graph_(graph), builder_(graph), shards_(shards) {}
+  OptimizerWriter(Graph& graph, int64_t shards, bool accumulate)
+      : graph_(graph), builder_(graph), shards_(shards), accumulate_(accumulate) {}
 
   void rewrite(const AdamW& settings) {
     for (Node& node : std::exchange(graph_.nodes, {})) {
@@ -61,7 +62,11 @@ class OptimizerWriter {
   /// Right after the gradient is made, so that only this rank's part of it stays alive.
   void take_gradient(Trained& weight, ValueId gradient) {
     builder_.derive_from({weight.parameter.context.where, Phase::backward});
-    const Tensor flat = resize(cast(builder_.tensor(gradient), DType::f32), weight.master->shape());
+    Tensor flat = resize(cast(builder_.tensor(gradient), DType::f32), weight.master->shape());
+    if (accumulate_) {
+      if (!keep_) keep_ = scalar_input(optimizer_names::kAccumulate);
+      flat = state(gradient_name(weight.name()), flat.shape()) * *keep_ + flat;
+    }
     weight.gradient = flat;
     graph_.results[gradient_name(weight.name())] = builder_.value_of(flat);
   }
@@ -90,6 +95,8 @@ class OptimizerWriter {
   Graph& graph_;
   Builder builder_;
   int64_t shards_;
+  bool accumulate_;
+  std::optional<Tensor> keep_;
   std::map<ValueId, Trained> trained_;
   std::multimap<ValueId, ValueId> gradient_of_;
 };
@@ -107,8 +114,8 @@ std::vector<Weight> weights_of(const Graph& graph) {
   return weights;
 }
 
-Graph add_optimizer(Graph graph, const AdamW& settings, int64_t shards) {
-  OptimizerWriter(graph, shards).rewrite(settings);
+Graph add_optimizer(Graph graph, const AdamW& settings, int64_t shards, bool accumulate) {
+  OptimizerWriter(graph, shards, accumulate).rewrite(settings);
   return graph;
 }
 

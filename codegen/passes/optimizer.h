@@ -27,10 +27,13 @@ inline std::string second_moment(const std::string& name) { return "second_momen
 inline const std::string kLearningRate = "learning_rate";
 inline const std::string kFirstCorrection = "first_correction";
 inline const std::string kSecondCorrection = "second_correction";
+/// 0 in the first pass of a step, and 1 in the others.
+inline const std::string kAccumulate = "accumulate";
 inline const std::string kGradNorm = "grad_norm";
 }  // namespace optimizer_names
 
 /// Replaces the parameters of a differentiated graph by state in `shards` equal parts, and appends clipping and AdamW.
-Graph add_optimizer(Graph graph, const AdamW& settings, int64_t shards);
+/// With `accumulate` the gradients are state too, so that all before the update can run several times.
+Graph add_optimizer(Graph graph, const AdamW& settings, int64_t shards, bool accumulate);
 
 }  // namespace autosp::codegen

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
+#include <unordered_map>
 
 #include "codegen/support/min_cut.h"
 #include "dsl/ops/ops.h"
@@ -11,161 +11,232 @@
 namespace autosp::codegen {
 namespace {
 
-class CutFinder {
+/// More than a matmul of any layer's width spends on a byte of its result.
+constexpr double kMostFlopsForAByte = 1 << 17;
+
+bool is_forward(const Node& node) { return node.context.phase == Phase::forward; }
+
+}  // namespace
+
+Recomputer::Recomputer(const Graph& graph, const CostModel& costs)
+    : graph_(graph),
+      producers_(producers_of(graph)),
+      from_tokens_(graph.types.size()),
+      kept_(graph.nodes.size()),
+      highest_price_(kMostFlopsForAByte / costs.flops_per_second),
+      cuts_{Flags(graph.nodes.size())} {
+  for (const Node& node : graph.nodes) {
+    seconds_.push_back(costs.seconds({graph, node}));
+    const bool any = node.op == &kInput || std::ranges::any_of(node.inputs, [&](ValueId v) { return from_tokens_[v]; });
+    for (const ValueId output : node.outputs) from_tokens_[output] = any && is_forward(node);
+  }
+  find_layers();
+  keep_what_is_needed_at_once();
+  // From the price of reading a byte once.
+  for (int halvings = std::ilogb(highest_price_ * costs.memory_bytes_per_second); halvings >= 0; --halvings) {
+    Flags redone = cut(std::ldexp(highest_price_, -halvings), Policy::sequence_aware);
+    if (redone != cuts_.back()) cuts_.push_back(std::move(redone));
+  }
+}
+
+/// The node whose memory `value` is.
+int Recomputer::owner_of(ValueId value) const {
+  const int producer = producers_[value];
+  return graph_.nodes[producer].op->is_view ? owner_of(graph_.nodes[producer].inputs[0]) : producer;
+}
+
+// A cut ignores how long redone values live: at a high price it would rebuild the last layer from the tokens, and hold
+// every layer at once. So it must keep the layers' inputs. They are found by the graph's shape alone: a waist is a
+// place where the whole forward pass runs through one activation, and a layer starts at the last waist before an
+// attention.
+void Recomputer::find_layers() {
+  std::vector<int> last_use(graph_.nodes.size());
+  for (int i = 0; i < std::ssize(graph_.nodes) && is_forward(graph_.nodes[i]); ++i) {
+    for (const ValueId input : graph_.nodes[i].inputs) {
+      if (from_tokens_[input] && is_float(graph_.types[input].dtype)) last_use[owner_of(input)] = i;
+    }
+  }
+  int busy_until = 0;
+  std::vector<int> waists;  // since the last attention
+  for (int i = 0; i < std::ssize(last_use); ++i) {
+    if (!graph_.nodes[i].op->recomputable && !waists.empty()) {
+      layer_inputs_.push_back(waists.back());
+      kept_[waists.back()] = true;
+      waists.clear();
+    }
+    if (last_use[i] == 0) continue;
+    if (busy_until <= i && graph_.nodes[i].op->recomputable && graph_.types[graph_.nodes[i].outputs[0]].per_token)
+      waists.push_back(i);
+    busy_until = std::max(busy_until, last_use[i]);
+  }
+  // The same goes for the last layer's output, lest that layer be redone while the logits are alive.
+  const auto bytes = [&](int node) { return graph_.types[graph_.nodes[node].outputs[0]].bytes(); };
+  for (const int waist : waists) {
+    if (!layer_inputs_.empty() && bytes(waist) <= bytes(layer_inputs_.back())) kept_[waist] = true;
+  }
+}
+
+// Dropping a value saves nothing if the backward pass wants it back sooner than it could be redone, as with logits.
+void Recomputer::keep_what_is_needed_at_once() {
+  std::vector<double> elapsed(seconds_.size());
+  std::partial_sum(seconds_.begin(), seconds_.end(), elapsed.begin());
+  for (size_t i = 1; i < graph_.nodes.size(); ++i) {
+    if (is_forward(graph_.nodes[i])) continue;
+    for (const ValueId input : graph_.nodes[i].inputs) {
+      const int owner = owner_of(input);
+      if (elapsed[i - 1] - elapsed[owner] <= seconds_[owner]) kept_[owner] = true;
+    }
+  }
+}
+
+Recomputer::Flags Recomputer::cut(double seconds_per_byte, Policy policy) const {
+  const auto capacity = [](double seconds) { return std::llround(seconds * 1e12); };
+  FlowNetwork network;
+  std::vector<int> node_vertex(graph_.nodes.size(), FlowNetwork::kSource);
+  std::vector<int> value_vertex(graph_.types.size());
+  for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
+    const Node& node = graph_.nodes[i];
+    if (is_forward(node) && !follows_tokens(i)) continue;
+    const int vertex = is_forward(node) ? node_vertex[i] = network.add_vertex() : FlowNetwork::kSink;
+    for (const ValueId input : node.inputs) {
+      if (from_tokens_[input]) network.add_edge(value_vertex[input], vertex, FlowNetwork::kInfinite);
+    }
+    if (!is_forward(node)) continue;
+
+    const bool is_free = kept_[i] || node.op->is_source();
+    const bool allowed = policy == Policy::pointwise ? !node.op->flops && !node.op->collective : node.op->recomputable;
+    const int64_t cost = policy == Policy::layer ? 0 : allowed ? capacity(seconds_[i]) : FlowNetwork::kInfinite;
+    network.add_edge(FlowNetwork::kSource, vertex, is_free ? FlowNetwork::kInfinite : cost);
+    for (const ValueId output : node.outputs) {
+      const int64_t price = is_free ? 0 : capacity(seconds_per_byte * graph_.types[output].bytes());
+      // Keeping a view is keeping what it views.
+      network.add_edge(vertex, value_vertex[output] = network.add_vertex(),
+                       node.op->is_view ? FlowNetwork::kInfinite : price);
+    }
+  }
+  const std::vector<bool> sink_side = network.sink_side();
+  Flags redone(graph_.nodes.size());
+  for (size_t i = 0; i < redone.size(); ++i) redone[i] = sink_side[node_vertex[i]] && !graph_.nodes[i].op->is_view;
+  return redone;
+}
+
+Recomputer::Flags Recomputer::redone_by(const Recomputation& how) const {
+  Flags redone = cuts_[0];
+  if (how.policy == Policy::sequence_aware) {
+    // The first layers go first: what they keep stays the longest.
+    const auto [level, ahead] = std::div(std::min(how.depth, deepest()), std::max<int64_t>(layers(), 1));
+    redone = cuts_[level];
+    if (ahead > 0) std::copy_n(cuts_[level + 1].begin(), layer_inputs_[ahead], redone.begin());
+  } else if (how.policy != Policy::none) {
+    redone = cut(highest_price_, how.policy);
+  }
+  if (!how.weights) return redone;
+
+  // What follows the last attention is wanted again at once, so its weights stay.
+  std::vector<bool> from_state(graph_.types.size());
+  int end = 0;
+  for (int i = 0; i < std::ssize(graph_.nodes) && is_forward(graph_.nodes[i]); ++i) {
+    if (!graph_.nodes[i].op->recomputable || layer_inputs_.empty()) end = i;
+  }
+  for (int i = 0; i <= end; ++i) {
+    const Node& node = graph_.nodes[i];
+    const bool derived =
+        !follows_tokens(i) && std::ranges::any_of(node.inputs, [&](ValueId v) { return from_state[v]; });
+    for (const ValueId output : node.outputs) from_state[output] = derived || node.op == &kState;
+    if (derived && !node.op->is_view) redone[i] = true;
+  }
+  return redone;
+}
+
+Recomputer::Flags Recomputer::dropped_inputs(const Recomputation& how) const {
+  Flags dropped(graph_.nodes.size());
+  if (how.kept_inputs == 0) return dropped;
+  // A finished run has freed its kept input and, unless attention is redone, an output of attention for each layer.
+  int64_t runs = 0;
+  for (int64_t done = 0; done < layers(); ++runs) {
+    const int64_t room = runs + (how.policy == Policy::layer ? 1 : done);
+    const int64_t end = done + (done < how.kept_inputs ? 1 : room);
+    for (; done < std::min(end, layers()); ++done) dropped[layer_inputs_[layers() - 1 - done]] = done + 1 < end;
+  }
+  return dropped;
+}
+
+class Recomputer::Cloner {
  public:
-  CutFinder(const Graph& graph, const CostModel& costs)
-      : graph_(graph), producers_(producers_of(graph)), from_tokens_(graph.types.size()), kept_(graph.nodes.size()) {
-    for (const Node& node : graph.nodes) {
-      seconds_.push_back(costs.seconds({graph, node}));
-      const bool any =
-          node.op == &kInput || std::ranges::any_of(node.inputs, [&](ValueId v) { return from_tokens_[v]; });
-      for (const ValueId output : node.outputs) from_tokens_[output] = any && node.context.phase == Phase::forward;
-    }
-    keep_layer_inputs();
-    keep_what_is_needed_at_once();
-  }
-
-  Redone cut(double seconds_per_byte) const {
-    const auto capacity = [](double seconds) { return std::llround(seconds * 1e12); };
-    FlowNetwork network;
-    std::vector<int> node_vertex(graph_.nodes.size(), FlowNetwork::kSource);
-    std::vector<int> value_vertex(graph_.types.size());
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
-      const Node& node = graph_.nodes[i];
-      const bool forward = node.context.phase == Phase::forward;
-      if (forward && !from_tokens_[node.outputs[0]]) continue;
-      const int vertex = forward ? node_vertex[i] = network.add_vertex() : FlowNetwork::kSink;
-      for (const ValueId input : node.inputs) {
-        if (from_tokens_[input]) network.add_edge(value_vertex[input], vertex, FlowNetwork::kInfinite);
-      }
-      if (!forward) continue;
-
-      const bool is_free = kept_[i] || node.op->is_source();
-      const bool can_redo = !is_free && node.op->recomputable;
-      network.add_edge(FlowNetwork::kSource, vertex, can_redo ? capacity(seconds_[i]) : FlowNetwork::kInfinite);
-      for (const ValueId output : node.outputs) {
-        const int64_t price = is_free ? 0 : capacity(seconds_per_byte * graph_.types[output].bytes());
-        // Keeping a view is keeping what it views.
-        network.add_edge(vertex, value_vertex[output] = network.add_vertex(),
-                         node.op->is_view ? FlowNetwork::kInfinite : price);
-      }
-    }
-
-    const std::vector<bool> sink_side = network.sink_side();
-    Redone redone(graph_.nodes.size());
-    for (size_t i = 0; i < redone.size(); ++i) {
-      const Node& node = graph_.nodes[i];
-      redone[i] = sink_side[node_vertex[i]] && (!node.op->is_view || redone[producers_[node.inputs[0]]]);
-    }
-    return redone;
-  }
-
- private:
-  /// The node whose memory `value` is.
-  int owner_of(ValueId value) const {
-    const int producer = producers_[value];
-    return graph_.nodes[producer].op->is_view ? owner_of(graph_.nodes[producer].inputs[0]) : producer;
-  }
-
-  /// A cut ignores how long redone values live: at a high price it would rebuild the last layer from the tokens, and
-  /// hold every layer at once. So layer inputs are kept. They are found by their shape in the graph: the last place
-  /// before each attention at which the whole forward pass runs through one activation.
-  void keep_layer_inputs() {
-    const auto is_activation = [&](ValueId v) { return from_tokens_[v] && is_float(graph_.types[v].dtype); };
-    std::vector<size_t> last_use(graph_.nodes.size());
-    for (size_t i = 0; i < graph_.nodes.size() && graph_.nodes[i].context.phase == Phase::forward; ++i) {
-      for (const ValueId input : graph_.nodes[i].inputs) {
-        if (is_activation(input)) last_use[owner_of(input)] = i;
-      }
-    }
-    size_t busy_until = 0;
-    std::optional<size_t> waist;
-    for (size_t i = 0; i < last_use.size(); ++i) {
-      if (!graph_.nodes[i].op->recomputable && waist) kept_[*waist] = true;
-      if (last_use[i] == 0) continue;
-      if (busy_until <= i) waist = i;
-      busy_until = std::max(busy_until, last_use[i]);
+  Cloner(const Recomputer& from, const Recomputation& how)
+      : from_(from),
+        nodes_(from.graph_.nodes),
+        redone_(from.redone_by(how)),
+        dropped_(from.dropped_inputs(how)),
+        stored_(nodes_.size()) {
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      if (is_forward(nodes_[i]) && !redone_[i]) continue;
+      for (const ValueId input : nodes_[i].inputs) stored_[from.owner_of(input)] = true;
     }
   }
 
-  /// Dropping a value saves nothing if the backward pass wants it back sooner than it could be redone, as with logits.
-  void keep_what_is_needed_at_once() {
-    std::vector<double> elapsed(seconds_.size());
-    std::partial_sum(seconds_.begin(), seconds_.end(), elapsed.begin());
-    for (size_t i = 1; i < graph_.nodes.size(); ++i) {
-      if (graph_.nodes[i].context.phase == Phase::forward) continue;
-      for (const ValueId input : graph_.nodes[i].inputs) {
-        const int owner = owner_of(input);
-        if (elapsed[i - 1] - elapsed[owner] <= seconds_[owner]) kept_[owner] = true;
-      }
-    }
-  }
-
-  const Graph& graph_;
-  std::vector<int> producers_;
-  std::vector<double> seconds_;
-  /// By value: forward results that depend on the inputs. The others are weights, which are there anyway.
-  std::vector<bool> from_tokens_;
-  /// By node.
-  std::vector<bool> kept_;
-};
-
-class Cloner {
- public:
-  Cloner(Graph& graph, const Redone& redone)
-      : graph_(graph), redone_(redone), producers_(producers_of(graph)), clones_(graph.types.size(), -1) {}
-
-  void run() {
-    original_ = std::exchange(graph_.nodes, {});
-    for (Node node : original_) {
-      if (node.context.phase != Phase::forward) {
+  Graph run() {
+    graph_ = {.types = from_.graph_.types, .results = from_.graph_.results};
+    graph_.nodes.reserve(2 * nodes_.size());
+    for (Node node : nodes_) {
+      if (!is_forward(node)) {
         const size_t before = graph_.nodes.size();
-        for (ValueId& input : node.inputs) input = available(input);
+        for (ValueId& input : node.inputs) input = available(input, clones_);
         if (graph_.nodes.size() > before) ++region_;
       }
       graph_.nodes.push_back(std::move(node));
     }
+    return std::move(graph_);
   }
 
  private:
-  ValueId available(ValueId value) {
-    if (!redone_[producers_[value]]) return value;
-    if (clones_[value] < 0) {
-      Node clone = original_[producers_[value]];
-      for (ValueId& input : clone.inputs) input = available(input);
-      for (ValueId& output : clone.outputs) output = clones_[output] = graph_.add_value(graph_.types[output]);
-      clone.context.phase = Phase::recompute;
-      clone.context.region = region_;
-      graph_.nodes.push_back(std::move(clone));
-    }
-    return clones_[value];
+  using Clones = std::unordered_map<ValueId, ValueId>;
+
+  bool is_there(int node) const {
+    if (dropped_[node] || redone_[node]) return false;
+    return !is_forward(nodes_[node]) || !from_.follows_tokens(node) || stored_[node] || from_.kept_[node] ||
+           nodes_[node].op->is_source();
   }
 
-  Graph& graph_;
-  const Redone& redone_;
-  std::vector<int> producers_;
-  std::vector<ValueId> clones_;
-  std::vector<Node> original_;
+  ValueId available(ValueId value, Clones& clones) {
+    if (is_there(from_.owner_of(value))) return value;
+    const int producer = from_.producers_[value];
+    if (!dropped_[producer]) return clone(value, clones);
+    if (!rebuilt_.contains(value)) {
+      // A layer at a time, and with copies of their own: shared with the layer's backward pass, they would live until
+      // it.
+      const auto layer = std::ranges::find(from_.layer_inputs_, producer);
+      if (layer != from_.layer_inputs_.begin()) available(nodes_[*std::prev(layer)].outputs[0], clones);
+      Clones own;
+      const ValueId copy = clone(value, own);
+      rebuilt_[value] = copy;
+    }
+    return rebuilt_[value];
+  }
+
+  ValueId clone(ValueId value, Clones& clones) {
+    if (clones.contains(value)) return clones[value];
+    Node node = nodes_[from_.producers_[value]];
+    for (ValueId& input : node.inputs) input = available(input, clones);
+    for (ValueId& output : node.outputs) output = clones[output] = graph_.add_value(graph_.types[output]);
+    node.context.phase = Phase::recompute;
+    node.context.region = region_;
+    graph_.nodes.push_back(std::move(node));
+    return clones[value];
+  }
+
+  const Recomputer& from_;
+  const std::vector<Node>& nodes_;
+  Flags redone_;
+  Flags dropped_;
+  /// Read by the backward pass or by what it redoes.
+  Flags stored_;
+  Graph graph_;
+  Clones clones_;
+  Clones rebuilt_;
   int region_ = 1;
 };
 
-}  // namespace
-
-std::vector<Redone> recompute_choices(const Graph& graph, const CostModel& costs) {
-  // From the price of reading a byte once, up to that of a matmul deeper than any layer is wide.
-  constexpr double kMostFlopsForAByte = 1 << 17;
-  const CutFinder finder(graph, costs);
-  std::vector<Redone> choices{Redone(graph.nodes.size())};
-  for (int doubling = 0;; ++doubling) {
-    const double price = std::ldexp(1 / costs.memory_bytes_per_second, doubling);
-    if (price * costs.flops_per_second > kMostFlopsForAByte) return choices;
-    if (Redone redone = finder.cut(price); redone != choices.back()) choices.push_back(std::move(redone));
-  }
-}
-
-Graph recompute(Graph graph, const Redone& redone) {
-  Cloner(graph, redone).run();
-  return graph;
-}
+Graph Recomputer::apply(const Recomputation& how) const { return Cloner(*this, how).run(); }
 
 }  // namespace autosp::codegen

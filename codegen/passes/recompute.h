@@ -1,9 +1,14 @@
-// Which results of the forward pass to keep for the backward pass, and which to make again. Given a price for keeping a
-// byte, the choice that minimizes time plus price is exactly a minimum cut:
+// Which results of the forward pass to keep for the backward pass, and which to make again.
+//
+// Within a layer, given a price for keeping a byte, the choice that minimizes time plus price is exactly a minimum cut:
 //
 //   source ─time to redo it─▶ node ─price × bytes─▶ its value ─∞─▶ each node that uses it, or the sink if backward does
 //
-// Attention cannot be redone, since its cost for each token grows with the length. Matmuls can.
+// Attention is not redone, since its cost for each token grows with the length. Matmuls are.
+//
+// Between layers, each layer's input follows from the one before and attention's kept output by token-local work alone,
+// so only some inputs are kept. The backward pass frees a layer's worth of memory as it finishes each, which leaves
+// room to rebuild ever longer runs of the others: with 32 layers, five kept inputs are enough.
 #pragma once
 
 #include <vector>
@@ -13,14 +18,62 @@
 
 namespace autosp::codegen {
 
-/// For each node of a graph, whether it is redone.
-using Redone = std::vector<bool>;
+enum class Policy : uint8_t {
+  none,
+  pointwise,       // only what costs no more than reading and writing it; PyTorch's default
+  sequence_aware,  // by the cut
+  layer,           // all but the layers' inputs, attention included; classic checkpointing
+};
 
-/// The distinct cuts as the price rises, starting with the one that redoes nothing. A cut counts only the bytes that
-/// are kept, so whether it lowers the peak is for the memory plan to say.
-std::vector<Redone> recompute_choices(const Graph& graph, const CostModel& costs);
+struct Recomputation {
+  Policy policy = Policy::none;
+  /// For sequence_aware, from 0 to Recomputer::deepest(): each further step moves one more layer to the next higher
+  /// price.
+  int64_t depth = 0;
+  /// How many of the last layers keep their inputs before the runs that are rebuilt begin. 0 for all.
+  int64_t kept_inputs = 0;
+  /// Weights are made from the optimizer's state again, which with split state is ZeRO-3.
+  bool weights = false;
 
-/// Gives the backward pass its own copies of the redone nodes, each region of them just before its first user.
-Graph recompute(Graph graph, const Redone& redone);
+  bool operator==(const Recomputation&) const = default;
+};
+
+class Recomputer {
+ public:
+  /// `graph` must outlive this.
+  Recomputer(const Graph& graph, const CostModel& costs);
+
+  int64_t layers() const { return std::ssize(layer_inputs_); }
+  int64_t deepest() const { return (std::ssize(cuts_) - 1) * std::max<int64_t>(layers(), 1); }
+
+  /// Gives the backward pass its own copies of the redone nodes, each region of them just before its first user.
+  Graph apply(const Recomputation& how) const;
+
+ private:
+  /// By node.
+  using Flags = std::vector<bool>;
+  class Cloner;
+
+  int owner_of(ValueId value) const;
+  bool follows_tokens(int node) const { return from_tokens_[graph_.nodes[node].outputs[0]]; }
+  void find_layers();
+  void keep_what_is_needed_at_once();
+  Flags cut(double seconds_per_byte, Policy policy) const;
+  Flags redone_by(const Recomputation& how) const;
+  Flags dropped_inputs(const Recomputation& how) const;
+
+  const Graph& graph_;
+  std::vector<int> producers_;
+  std::vector<double> seconds_;
+  /// By value: forward results that depend on the inputs. The others are weights.
+  std::vector<bool> from_tokens_;
+  /// The nodes that make the layers' inputs.
+  std::vector<int> layer_inputs_;
+  /// Not for the cut to decide.
+  Flags kept_;
+  double highest_price_;
+  /// The distinct cuts as the price rises, from the one that redoes nothing.
+  std::vector<Flags> cuts_;
+};
 
 }  // namespace autosp::codegen

@@ -1,7 +1,12 @@
 #include "codegen/program/lower.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
+#include "codegen/passes/cost.h"
+#include "codegen/passes/tiling.h"
+#include "codegen/program/memory.h"
 #include "dsl/ops/ops.h"
 #include "dsl/support/check.h"
 
@@ -14,139 +19,184 @@ class Lowering {
  public:
   Lowering(const Graph& graph, const std::map<std::string, Placement>& placements, KernelLibrary& library,
            Program& program)
-      : graph_(graph), placements_(placements), library_(library), program_(program), buffer_of_(graph.types.size()) {
+      : graph_(graph),
+        placements_(placements),
+        library_(library),
+        costs_(library.target()),
+        program_(program),
+        homes_(graph.types.size()) {
     for (const auto& [name, value] : graph.results) result_names_.emplace(value, name);
   }
 
   void run() {
     for (const Node& node : graph_.nodes) {
-      for (const ValueId input : node.inputs) note_read(buffer_of_[input], node);
-      for (const ValueId output : node.outputs) buffer_of_[output] = home_of(output, node);
+      for (const ValueId input : node.inputs) note_read(input, node);
+      for (size_t i = 0; i < node.outputs.size(); ++i) homes_[node.outputs[i]] = home_of(node, i);
       if (node.op->collective) exchange({graph_, node});
       if (node.op->routine) launch({graph_, node});
+      if (node.op->is_loop) loop(node);
     }
     for (const auto& [name, value] : graph_.results) {
-      if (!program_.bindings.contains(name)) program_.buffers[bind(name, value, buffer_of_[value])].kind = Kind::result;
+      if (program_.bindings.contains(name)) continue;
+      Buffer& buffer = program_.buffers[bind(name, value, homes_[value]).buffer];
+      buffer.kind = Kind::result;
+      buffer.to_end = true;
     }
   }
 
  private:
-  struct History {
-    Phase written_in = Phase::forward;
-    bool overwritten = false;
+  /// A buffer, and how often it had been overwritten when the value was put there.
+  struct Home {
+    BufferId buffer = 0;
+    int version = 0;
   };
 
-  BufferId add_buffer(Kind kind, int64_t bytes, Phase phase) {
-    program_.buffers.push_back({kind, bytes});
+  struct History {
+    Phase written_in = Phase::forward;
+    int version = 0;
+  };
+
+  Home add_buffer(Kind kind, int64_t bytes, Phase phase) {
+    const bool lasting = kind == Kind::state || kind == Kind::input;
+    program_.buffers.push_back({.kind = kind, .bytes = bytes, .from_start = lasting, .to_end = lasting});
     histories_.push_back({phase});
-    return static_cast<BufferId>(program_.buffers.size() - 1);
+    return {static_cast<BufferId>(program_.buffers.size() - 1)};
   }
 
-  BufferId bind(const std::string& name, ValueId value, BufferId buffer) {
-    program_.bindings[name] = {buffer, graph_.types[value], placements_.at(name)};
-    return buffer;
+  Home overwrite(BufferId buffer) { return {buffer, ++histories_[buffer].version}; }
+
+  Home bind(const std::string& name, ValueId value, Home home) {
+    const auto placement = placements_.find(name);
+    program_.bindings[name] = {home.buffer, graph_.types[value],
+                               placement == placements_.end() ? Placement() : placement->second};
+    return home;
   }
 
-  void note_read(BufferId id, const Node& reader) {
-    ensure(!histories_[id].overwritten, "{} reads state after its update", reader.op->name);
-    Kind& kind = program_.buffers[id].kind;
-    const bool crosses = histories_[id].written_in == Phase::forward && reader.context.phase != Phase::forward;
+  void note_read(ValueId value, const Node& reader) {
+    const auto [buffer, version] = homes_[value];
+    ensure(histories_[buffer].version == version, "{} reads a buffer after it was overwritten", reader.op->name);
+    Kind& kind = program_.buffers[buffer].kind;
+    const bool crosses = histories_[buffer].written_in == Phase::forward && reader.context.phase != Phase::forward;
     if (kind == Kind::temporary && crosses) kind = Kind::saved;
   }
 
-  BufferId home_of(ValueId value, const Node& node) {
-    if (node.op->is_view) return buffer_of_[node.inputs[0]];
+  Home home_of(const Node& node, size_t output) {
+    if (node.op->is_view) return homes_[node.inputs[0]];
+    const ValueId value = node.outputs[output];
     const int64_t bytes = graph_.types[value].bytes();
     const Phase phase = node.context.phase;
     if (node.op->is_source()) {
-      const BufferId buffer = add_buffer(node.op == &kState ? Kind::state : Kind::input, bytes, phase);
-      if (node.op != &kConstant) return bind(node.get<std::string>("name"), value, buffer);
-      program_.constants[buffer] = node.get<std::vector<float>>("data");
-      return buffer;
+      const Home home = add_buffer(node.op == &kState ? Kind::state : Kind::input, bytes, phase);
+      if (node.op != &kConstant) return bind(node.get<std::string>("name"), value, home);
+      program_.constants[home.buffer] = node.get<std::vector<float>>("data");
+      return home;
     }
-    // State is updated in place.
+    if (const int64_t start = node.op->is_loop ? node.get<std::vector<int64_t>>("starts_as")[output] : -1; start >= 0) {
+      return overwrite(homes_[node.inputs[start]].buffer);
+    }
     if (const auto name = result_names_.find(value); name != result_names_.end()) {
-      if (const auto state = program_.bindings.find(name->second); state != program_.bindings.end()) {
-        histories_[state->second.buffer].overwritten = true;
-        return state->second.buffer;
-      }
+      const auto state = program_.bindings.find(name->second);
+      if (state != program_.bindings.end()) return overwrite(state->second.buffer);
     }
-    const bool from_state_alone = phase != Phase::update && std::ranges::all_of(node.inputs, [&](ValueId input) {
-                                    const Kind kind = program_.buffers[buffer_of_[input]].kind;
-                                    return kind == Kind::state || kind == Kind::weight;
-                                  });
-    return add_buffer(from_state_alone ? Kind::weight : Kind::temporary, bytes, phase);
+    const auto is_weight = [&](ValueId input) {
+      const Kind kind = program_.buffers[homes_[input].buffer].kind;
+      return kind == Kind::state || kind == Kind::weight;
+    };
+    const bool weight = phase != Phase::update && !node.inputs.empty() && std::ranges::all_of(node.inputs, is_weight);
+    return add_buffer(weight ? Kind::weight : Kind::temporary, bytes, phase);
   }
 
-  void exchange(const Call& call) {
-    auto& partitions = program_.partitions;
-    const auto groups = program_.mesh.groups(call.node.get<std::vector<int64_t>>("axes"));
-    auto partition = std::ranges::find(partitions, groups);
-    if (partition == partitions.end()) partition = partitions.insert(partition, groups);
-
-    const Collective kind = *call.node.op->collective;
-    const int64_t smaller = std::min(call.input(0).count(), call.output().count());
-    program_.steps.emplace_back(Exchange{kind, static_cast<int>(partition - partitions.begin()), call.output().dtype,
-                                         kind == Collective::all_to_all ? smaller / std::ssize(groups[0]) : smaller,
-                                         buffer_of_[call.node.inputs[0]], buffer_of_[call.node.outputs[0]]});
+  template <class Work>
+  void add_step(Work work, const Node& node, double seconds) {
+    program_.steps.push_back(
+        {.work = std::move(work), .in_update = node.context.phase == Phase::update, .seconds = seconds});
   }
 
-  int kernel_index(const tile::Kernel& kernel, int identity) {
-    const auto [entry, is_new] = kernel_indices_.try_emplace(identity, program_.kernels.size());
-    if (is_new) {
-      program_.kernels.push_back(kernel);
-      if (const int count = ++name_counts_[kernel.name]; count > 1)
-        program_.kernels.back().name += fmt::format("_{}", count);
-    }
+  int partition_along(const std::vector<int64_t>& axes) {
+    const auto [entry, is_new] = partitions_.try_emplace(axes, program_.partitions.size());
+    if (is_new) program_.partitions.push_back(program_.mesh.groups(axes));
     return entry->second;
   }
 
+  /// Joins the exchange before it, if that is its like and does not feed it.
+  void exchange(const Call& call) {
+    const Node& node = call.node;
+    const Collective kind = *node.op->collective;
+    const int partition = partition_along(node.get<std::vector<int64_t>>("axes"));
+    const int64_t smaller = std::min(call.input(0).count(), call.output().count());
+    const Exchange::Part part{call.output().dtype,
+                              kind == Collective::all_to_all ? smaller / node.get<int64_t>("ranks") : smaller,
+                              homes_[node.inputs[0]].buffer, homes_[node.outputs[0]].buffer};
+
+    const auto* last = program_.steps.empty() ? nullptr : std::get_if<Exchange>(&program_.steps.back().work);
+    if (!last || last->kind != kind || last->partition != partition ||
+        std::ranges::count(last->parts, part.from, &Exchange::Part::to) > 0 ||
+        program_.steps.back().in_update != (node.context.phase == Phase::update)) {
+      add_step(Exchange{kind, partition}, node, costs_.exchange_latency);
+    }
+    std::get<Exchange>(program_.steps.back().work).parts.push_back(part);
+    program_.steps.back().seconds += costs_.seconds(call);
+  }
+
   void launch(const Call& call) {
-    const auto& [routine, identities] = library_.routine_for(call);
+    const KernelLibrary::Entry& routine = library_.routine_for(call);
     std::vector<BufferId> buffers;
     for (const auto* values : {&call.node.inputs, &call.node.outputs}) {
-      for (const ValueId value : *values) buffers.push_back(buffer_of_[value]);
+      for (const ValueId value : *values) buffers.push_back(homes_[value].buffer);
     }
-    while (buffers.size() < routine.buffers.size()) {
-      const tile::View& scratch = routine.buffers[buffers.size()];
-      buffers.push_back(
-          add_buffer(Kind::temporary, TensorType{scratch.dtype(), scratch.shape()}.bytes(), Phase::update));
+    for (const int64_t bytes : routine.scratch_bytes)
+      buffers.push_back(add_buffer(Kind::temporary, bytes, Phase::update).buffer);
+    add_step(Compute{routine.launches}, call.node,
+             costs_.seconds(call) + costs_.launch_latency * routine.launches.size());
+    for_each_use(program_.steps.back(), [&](BufferId& buffer, bool /*written*/) { buffer = buffers[buffer]; });
+  }
+
+  /// The loop's graph is a program of its own. What it binds becomes parts of our buffers, and the rest one scratch
+  /// buffer.
+  void loop(const Node& node) {
+    Program inner = lower(*node.repeated, program_.mesh, {}, library_);
+    std::vector<std::optional<Argument>> outside(inner.buffers.size());
+    const auto connect = [&](const std::string& name, ValueId value) {
+      const auto binding = inner.bindings.find(name);
+      if (binding == inner.bindings.end()) return;
+      const int64_t bytes = std::exchange(inner.buffers[binding->second.buffer].bytes, 0);
+      outside[binding->second.buffer] = {.buffer = homes_[value].buffer,
+                                         .stride = bytes == graph_.types[value].bytes() ? 0 : bytes};
+    };
+    for (size_t i = 0; i < node.inputs.size(); ++i) connect(loop_input(i), node.inputs[i]);
+    for (size_t i = 0; i < node.outputs.size(); ++i) connect(loop_output(i), node.outputs[i]);
+    plan_memory(inner);
+    const BufferId scratch = add_buffer(Kind::temporary, inner.device_bytes, Phase::update).buffer;
+
+    Compute compute{.trips = node.get<int64_t>("trips")};
+    double seconds = 0;
+    for (Step& step : inner.steps) {
+      seconds += step.seconds * compute.trips;
+      for (Launch& launch : std::get<Compute>(step.work).launches) {
+        for (Argument& argument : launch.arguments) {
+          const bool written = argument.written;
+          argument = outside[argument.buffer].value_or(
+              Argument{.buffer = scratch, .offset = inner.buffers[argument.buffer].offset});
+          argument.written = written;
+        }
+        compute.launches.push_back(std::move(launch));
+      }
     }
-    for (size_t i = 0; i < routine.kernels.size(); ++i) {
-      Launch launch{kernel_index(routine.kernels[i], identities[i])};
-      for (const tile::Parameter& p : routine.kernels[i].parameters) launch.arguments.push_back(buffers[p.buffer]);
-      program_.steps.emplace_back(std::move(launch));
-    }
+    add_step(std::move(compute), node, seconds);
   }
 
   const Graph& graph_;
   const std::map<std::string, Placement>& placements_;
   KernelLibrary& library_;
+  CostModel costs_;
   Program& program_;
-  std::vector<BufferId> buffer_of_;
+  std::vector<Home> homes_;
   std::vector<History> histories_;
   std::map<ValueId, std::string> result_names_;
-  std::map<int, int> kernel_indices_;
-  std::map<std::string, int> name_counts_;
+  std::map<std::vector<int64_t>, int> partitions_;
 };
 
 }  // namespace
-
-const KernelLibrary::Entry& KernelLibrary::routine_for(const Call& call) {
-  std::string signature = signature_of(call);
-  if (const auto found = by_signature_.find(signature); found != by_signature_.end()) return found->second;
-
-  Entry entry{{.target = target_}};
-  for (const auto* values : {&call.node.inputs, &call.node.outputs}) {
-    for (const ValueId value : *values)
-      entry.routine.buffer(call.graph.types[value].dtype, call.graph.types[value].shape);
-  }
-  call.node.op->routine(entry.routine, call);
-  for (const tile::Kernel& kernel : entry.routine.kernels) {
-    entry.identities.push_back(identities_.try_emplace(tile::to_string(kernel), identities_.size()).first->second);
-  }
-  return by_signature_.emplace(std::move(signature), std::move(entry)).first->second;
-}
 
 Program lower(const Graph& graph, const Mesh& mesh, const std::map<std::string, Placement>& placements,
               KernelLibrary& library) {

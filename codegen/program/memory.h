@@ -1,16 +1,29 @@
 #pragma once
 
-#include <map>
+#include <array>
+#include <vector>
 
 #include "codegen/program/program.h"
+#include "codegen/support/arena.h"
 
 namespace autosp::codegen {
 
-/// Gives every buffer its offset, and the program its `arena_bytes`. A buffer lives from the first step that names it
-/// to the last; what the host reads or writes lives until, or from, the ends of the step.
+/// For each buffer, in steps: from the first that names it to the last, or from and to the program's ends if it says
+/// so.
+std::vector<LiveRange> live_ranges(const Program& program);
+
+/// Gives every buffer its offset, and the program the sizes of its arenas.
 void plan_memory(Program& program);
 
-/// The bytes of each kind that are alive at the step where their total is greatest.
-std::map<Buffer::Kind, int64_t> memory_at_peak(const Program& program);
+struct MemoryInUse {
+  /// By Buffer::Kind.
+  std::array<int64_t, Buffer::kKinds> device{};
+  int64_t host = 0;
+
+  int64_t device_total() const;
+};
+
+/// During each step.
+std::vector<MemoryInUse> memory_in_use(const Program& program);
 
 }  // namespace autosp::codegen

@@ -5,12 +5,42 @@
 #include <fmt/format.h>
 
 namespace autosp::codegen {
+namespace {
 
-std::vector<BufferId> buffers_of(const Step& step) {
-  if (const auto* launch = std::get_if<Launch>(&step)) return launch->arguments;
-  if (const auto* exchange = std::get_if<Exchange>(&step)) return {exchange->from, exchange->to};
-  return std::get<Wait>(step).buffers;
-}
+struct StepText {
+  const Program& program;
+  int event;
+
+  std::string operator()(const Compute& compute) const {
+    const bool loops = compute.trips > 1;
+    std::string text = loops ? fmt::format("for i in 0..{}\n", compute.trips) : "";
+    for (const Launch& launch : compute.launches) {
+      text += (loops ? "  launch " : "launch ") + program.kernels[launch.kernel].name;
+      for (const Argument& a : launch.arguments) {
+        text += fmt::format(" b{}{}{}", a.buffer, a.offset ? fmt::format("+{}", a.offset) : "",
+                            a.stride ? fmt::format("+{}*i", a.stride) : "");
+      }
+      text += "\n";
+    }
+    return text;
+  }
+
+  std::string operator()(const Exchange& exchange) const {
+    std::string text =
+        fmt::format("{} among {}", name_of(exchange.kind), program.partitions[exchange.partition][0].size());
+    for (const Exchange::Part& part : exchange.parts) text += fmt::format(" b{}->b{}", part.from, part.to);
+    return text + fmt::format(", then event {}\n", event);
+  }
+
+  std::string operator()(const Copy& copy) const {
+    return fmt::format("{} b{}->b{}, then event {}\n", program.buffers[copy.to].on_host ? "offload" : "reload",
+                       copy.from, copy.to, event);
+  }
+
+  std::string operator()(const Wait& /*wait*/) const { return fmt::format("wait for event {}\n", event); }
+};
+
+}  // namespace
 
 std::string_view name_of(Buffer::Kind kind) {
   constexpr std::array kNames{"optimizer state", "inputs", "gradients", "weights", "saved activations", "temporaries"};
@@ -18,25 +48,15 @@ std::string_view name_of(Buffer::Kind kind) {
 }
 
 std::string to_string(const Program& program) {
-  std::string text = fmt::format("arena of {} bytes\n", program.arena_bytes);
+  std::string text = fmt::format("{} bytes on the device, {} on the host\n", program.device_bytes, program.host_bytes);
   for (size_t i = 0; i < program.buffers.size(); ++i) {
-    const Buffer& buffer = program.buffers[i];
-    text += fmt::format("b{}: {} bytes at {}, {}\n", i, buffer.bytes, buffer.offset, name_of(buffer.kind));
+    const Buffer& b = program.buffers[i];
+    text += fmt::format("b{}: {} bytes at {}{}, {}\n", i, b.bytes, b.on_host ? "host " : "", b.offset, name_of(b.kind));
   }
   for (const auto& [name, binding] : program.bindings) {
     text += fmt::format("\"{}\": {} in b{}\n", name, to_string(binding.type), binding.buffer);
   }
-  for (const Step& step : program.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step)) {
-      text += "launch " + program.kernels[launch->kernel].name;
-    } else if (const auto* exchange = std::get_if<Exchange>(&step)) {
-      text += fmt::format("{} among {} then event {}", name_of(exchange->kind),
-                          program.partitions[exchange->partition][0].size(), exchange->event);
-    } else {
-      text += fmt::format("wait for event {}", std::get<Wait>(step).event);
-    }
-    text += fmt::format(": b{}\n", fmt::join(buffers_of(step), " b"));
-  }
+  for (const Step& step : program.steps) text += std::visit(StepText{program, step.event}, step.work);
   return text;
 }
 

@@ -1,4 +1,5 @@
-// What the compiler hands the runtime: the steps that every rank takes, over buffers at fixed places in one arena.
+// What the compiler hands the runtime: the steps that every rank takes, over buffers at fixed places in two arenas, one
+// on the device and one on the host.
 #pragma once
 
 #include <map>
@@ -21,44 +22,98 @@ using BufferId = int32_t;
 struct Buffer {
   enum class Kind : uint8_t {
     state,   // lasts from step to step
-    input,   // written by the host
-    result,  // read by the host after the step
+    input,   // written by the host before the step
+    result,  // read by the host after it
     weight,  // a weight as the model uses it
     saved,   // made in the forward pass and read after it
     temporary,
   };
+  static constexpr size_t kKinds = 6;
 
   Kind kind = Kind::temporary;
   int64_t bytes = 0;
+  bool on_host = false;
+  /// Whether it holds its value from the step's start, and to its end, and not only while steps name it.
+  bool from_start = false;
+  bool to_end = false;
   int64_t offset = 0;
 };
 
-/// On the compute stream.
+/// `offset + trip * stride` bytes into a buffer.
+struct Argument {
+  BufferId buffer = 0;
+  bool written = false;
+  int64_t offset = 0;
+  int64_t stride = 0;
+};
+
 struct Launch {
   int kernel = 0;
-  std::vector<BufferId> arguments;
+  std::vector<Argument> arguments;
 };
 
-/// On the communication stream, after the launches before it. It ends by recording `event`.
+/// On the compute stream: all the launches, `trips` times over.
+struct Compute {
+  std::vector<Launch> launches;
+  int64_t trips = 1;
+};
+
+/// Tensors that travel together, on the communication stream.
 struct Exchange {
+  struct Part {
+    DType dtype = DType::f32;
+    int64_t chunk_elements = 0;
+    BufferId from = 0;
+    BufferId to = 0;
+  };
+
   Collective kind = Collective::all_reduce;
   int partition = 0;
-  DType dtype = DType::f32;
-  int64_t chunk_elements = 0;
-  BufferId from = 0;
-  BufferId to = 0;
-  int event = 0;
+  std::vector<Part> parts;
 };
 
-/// The compute stream waits for `event`. Until then the exchanges behind it may still use `buffers`.
+/// Between the device and the host, on a stream for each direction.
+struct Copy {
+  BufferId from = 0;
+  BufferId to = 0;
+};
+
+/// The compute stream waits for the step's event. Until then the transfers behind it may still use `buffers`.
 struct Wait {
-  int event = 0;
   std::vector<BufferId> buffers;
 };
 
-using Step = std::variant<Launch, Exchange, Wait>;
+/// A transfer (an exchange or a copy) starts after all that the compute stream was given before it, and ends by
+/// recording its event.
+struct Step {
+  std::variant<Compute, Exchange, Copy, Wait> work;
+  /// The update runs once, after all the passes that accumulate gradients.
+  bool in_update = false;
+  int event = 0;
+  /// The cost model's estimates.
+  double seconds = 0;
+  double start = 0;
+};
 
-std::vector<BufferId> buffers_of(const Step& step);
+/// Calls `visit(buffer, written)` for each mention of a buffer. It may change the buffer, if the step may be changed.
+template <class StepType, class Visit>
+void for_each_use(StepType& step, const Visit& visit) {
+  if (auto* compute = std::get_if<Compute>(&step.work)) {
+    for (auto& launch : compute->launches) {
+      for (auto& argument : launch.arguments) visit(argument.buffer, argument.written);
+    }
+  } else if (auto* exchange = std::get_if<Exchange>(&step.work)) {
+    for (auto& part : exchange->parts) {
+      visit(part.from, false);
+      visit(part.to, true);
+    }
+  } else if (auto* copy = std::get_if<Copy>(&step.work)) {
+    visit(copy->from, false);
+    visit(copy->to, true);
+  } else {
+    for (auto& buffer : std::get<Wait>(step.work).buffers) visit(buffer, false);
+  }
+}
 
 /// A rank's part of a tensor that the host knows by name.
 struct Binding {
@@ -75,7 +130,11 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   int events = 0;
-  int64_t arena_bytes = 0;
+  int64_t device_bytes = 0;
+  int64_t host_bytes = 0;
+  /// Estimates, for all before the update and for the update.
+  double pass_seconds = 0;
+  double update_seconds = 0;
 
   std::map<std::string, Binding> bindings;
   std::map<BufferId, std::vector<float>> constants;

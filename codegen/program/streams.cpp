@@ -1,51 +1,110 @@
 #include "codegen/program/streams.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <utility>
 
 namespace autosp::codegen {
+namespace {
 
-void join_streams(Program& program, int overlap) {
-  struct InFlight {
-    Exchange exchange;
-    int64_t deadline;
-  };
-  std::deque<InFlight> in_flight;
-  std::vector<int> free_events;
-  int64_t launches = 0;
+struct Use {
+  BufferId buffer;
+  bool written;
+};
 
-  // Exchanges finish in order, so waiting for one is waiting for all before it.
-  const auto wait_for_last = [&](const auto& is_due) {
-    Wait wait;
-    for (auto due = std::find_if(in_flight.rbegin(), in_flight.rend(), is_due).base() - in_flight.begin(); due > 0;
-         --due) {
-      const Exchange& done = in_flight.front().exchange;
-      wait.event = done.event;
-      wait.buffers.insert(wait.buffers.end(), {done.from, done.to});
-      free_events.push_back(done.event);
-      in_flight.pop_front();
-    }
-    if (!wait.buffers.empty()) program.steps.emplace_back(std::move(wait));
-  };
+struct InFlight {
+  std::vector<Use> uses;
+  int event = 0;
+  double finish = 0;
+};
 
-  for (Step& step : std::exchange(program.steps, {})) {
-    if (auto* exchange = std::get_if<Exchange>(&step)) {
-      if (free_events.empty()) free_events.push_back(program.events++);
-      exchange->event = free_events.back();
-      free_events.pop_back();
-      in_flight.push_back({*exchange, launches + overlap});
-    } else {
-      const auto& arguments = std::get<Launch>(step).arguments;
-      wait_for_last([&](const InFlight& pending) {
-        return pending.deadline <= launches || std::ranges::count(arguments, pending.exchange.from) > 0 ||
-               std::ranges::count(arguments, pending.exchange.to) > 0;
-      });
-      ++launches;
-    }
-    program.steps.push_back(std::move(step));
-  }
-  wait_for_last([](const InFlight&) { return true; });
+bool conflict(const std::vector<Use>& a, const std::vector<Use>& b) {
+  return std::ranges::any_of(a, [&](const Use& x) {
+    return std::ranges::any_of(b, [&](const Use& y) { return x.buffer == y.buffer && (x.written || y.written); });
+  });
 }
+
+class Joiner {
+ public:
+  Joiner(Program& program, bool overlap) : program_(program), overlap_(overlap) {}
+
+  void run() {
+    for (Step& step : std::exchange(program_.steps, {})) {
+      if (step.in_update && !in_update_) {
+        drain();
+        program_.pass_seconds = clock_;
+        in_update_ = true;
+      }
+      place(std::move(step));
+    }
+    drain();
+    program_.update_seconds = clock_ - program_.pass_seconds;
+  }
+
+ private:
+  using Stream = std::deque<InFlight>;
+
+  Stream* stream_of(const Step& step) {
+    if (const auto* copy = std::get_if<Copy>(&step.work)) return &streams_[program_.buffers[copy->to].on_host ? 1 : 2];
+    return std::holds_alternative<Exchange>(step.work) ? streams_.data() : nullptr;
+  }
+
+  /// A stream's transfers finish in order, so waiting for one is waiting for all before it.
+  template <class Predicate>
+  void wait_for_last(Stream& stream, const Predicate& is_due) {
+    const auto end = std::find_if(stream.rbegin(), stream.rend(), is_due).base();
+    if (end == stream.begin()) return;
+    Wait wait;
+    for (auto done = stream.begin(); done != end; ++done) {
+      for (const Use& use : done->uses) wait.buffers.push_back(use.buffer);
+      free_events_.push_back(done->event);
+    }
+    program_.steps.push_back(
+        {.work = std::move(wait), .in_update = in_update_, .event = std::prev(end)->event, .start = clock_});
+    clock_ = std::max(clock_, std::prev(end)->finish);
+    stream.erase(stream.begin(), end);
+  }
+
+  void drain() {
+    for (Stream& stream : streams_) wait_for_last(stream, [](const InFlight&) { return true; });
+  }
+
+  void place(Step step) {
+    std::vector<Use> uses;
+    for_each_use(step, [&](BufferId buffer, bool written) { uses.push_back({buffer, written}); });
+    Stream* const own = stream_of(step);
+    for (Stream& stream : streams_) {
+      wait_for_last(stream, [&](const InFlight& other) {
+        return other.finish <= clock_ || (&stream != own && conflict(uses, other.uses));
+      });
+    }
+
+    step.start = clock_;
+    if (own) {
+      if (free_events_.empty()) free_events_.push_back(program_.events++);
+      step.event = free_events_.back();
+      free_events_.pop_back();
+      own->push_back(
+          {std::move(uses), step.event, std::max(clock_, own->empty() ? 0 : own->back().finish) + step.seconds});
+    } else {
+      clock_ += step.seconds;
+    }
+    program_.steps.push_back(std::move(step));
+    if (!overlap_) drain();
+  }
+
+  Program& program_;
+  bool overlap_;
+  std::array<Stream, 3> streams_;
+  std::vector<int> free_events_;
+  /// When the compute stream is done with what it has been given.
+  double clock_ = 0;
+  bool in_update_ = false;
+};
+
+}  // namespace
+
+void join_streams(Program& program, bool overlap) { Joiner(program, overlap).run(); }
 
 }  // namespace autosp::codegen

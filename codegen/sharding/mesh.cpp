@@ -5,10 +5,12 @@
 
 namespace autosp::codegen {
 
-Mesh::Mesh(int64_t data_ranks, int64_t sequence_ranks) : data_ranks_(data_ranks) {
+Mesh::Mesh(int64_t data_ranks, int64_t sequence_ranks, int64_t ring_ranks)
+    : data_ranks_(data_ranks), ring_ranks_(ring_ranks) {
   if (data_ranks > 1) sizes_.push_back(data_ranks);
-  for (int64_t prime = 2; sequence_ranks > 1; ++prime) {
-    for (; sequence_ranks % prime == 0; sequence_ranks /= prime) sizes_.push_back(prime);
+  if (ring_ranks > 1) sizes_.push_back(ring_ranks);
+  for (int64_t prime = 2, left = sequence_ranks / ring_ranks; left > 1; ++prime) {
+    for (; left % prime == 0; left /= prime) sizes_.push_back(prime);
   }
 }
 
@@ -33,19 +35,24 @@ std::vector<std::vector<int>> Mesh::groups(const std::vector<int64_t>& axes) con
 
 Shape Mesh::local_shape(Shape whole, const Placement& placement) const {
   for (int axis = 0; axis < axes(); ++axis) {
-    if (placement[axis] >= 0) whole[placement[axis]] /= sizes_[axis];
+    if (placement[axis] >= 0) whole[dimension_of(placement[axis])] /= sizes_[axis];
   }
   return whole;
 }
 
-Shape Mesh::origin(const Shape& local, const Placement& placement, int64_t rank) const {
-  Shape origin(local.size());
-  for (int axis = 0; axis < axes(); ++axis) {
-    if (const int dim = placement[axis]; dim >= 0) {
-      origin[dim] = origin[dim] * sizes_[axis] + coordinate(rank, axis) * local[dim];
+std::vector<Mesh::Stretch> Mesh::locate(const Shape& local, const Placement& placement, int64_t rank) const {
+  std::vector<Stretch> stretches(local.size());
+  // Blocks first: they are blocks of what the stripes leave to this rank.
+  for (const bool striped : {false, true}) {
+    for (int axis = 0; axis < axes(); ++axis) {
+      if (placement[axis] < 0 || (placement[axis] >= kStriped) != striped) continue;
+      const int dim = dimension_of(placement[axis]);
+      Stretch& stretch = stretches[dim];
+      stretch.first = stretch.first * sizes_[axis] + coordinate(rank, axis) * (striped ? 1 : local[dim]);
+      if (striped) stretch.step = sizes_[axis];
     }
   }
-  return origin;
+  return stretches;
 }
 
 }  // namespace autosp::codegen

@@ -112,7 +112,9 @@ class Move {
 
     if (Strands sent = strands_of(axes, to_); !sent.empty()) {
       Shape shape{ranks};
-      for (const Strand& strand : chunk) shape.push_back(strand.size);
+      for (const Strand& strand : chunk) {
+        if (strand.size > 1) shape.push_back(strand.size);
+      }
       sent.insert(sent.end(), chunk.begin(), chunk.end());
       x_ = rearrange(x_, strands_, sent, shape);
     }
@@ -129,9 +131,7 @@ class Move {
   Strands strands_;
 };
 
-}  // namespace
-
-Tensor reshard(const Tensor& x, const Mesh& mesh, const Placement& from, const Placement& to) {
+Tensor move_blocks(const Tensor& x, const Mesh& mesh, const Placement& from, const Placement& to) {
   // Where a dimension both loses and gains cuts, the ones after the first change are undone before the new ones are
   // made.
   Placement between = from;
@@ -143,6 +143,28 @@ Tensor reshard(const Tensor& x, const Mesh& mesh, const Placement& from, const P
     }
   }
   return Move(between == from ? x : Move(x, mesh, from, between).run(), mesh, between, to).run();
+}
+
+}  // namespace
+
+// Stripes of a dimension are blocks too, once it is written as two: [n / stripes, stripes].
+Tensor reshard(const Tensor& x, const Mesh& mesh, const Placement& from, const Placement& to) {
+  if (from == to) return x;
+  Shape pairs;
+  for (const int64_t size : x.shape()) pairs.insert(pairs.end(), {size, 1});
+  const auto paired = [](Placement placement) {
+    for (int& entry : placement) entry = entry < 0 ? entry : 2 * dimension_of(entry) + entry / kStriped;
+    return placement;
+  };
+  for (int axis = 0; axis < mesh.axes(); ++axis) {
+    if (to[axis] < kStriped || to[axis] == from[axis]) continue;
+    pairs[2 * dimension_of(to[axis])] /= mesh.size(axis);
+    pairs[2 * dimension_of(to[axis]) + 1] = mesh.size(axis);
+  }
+  const Tensor moved = move_blocks(reshape(x, pairs), mesh, paired(from), paired(to));
+  Shape shape;
+  for (int dim = 0; dim < std::ssize(pairs); dim += 2) shape.push_back(moved.dim(dim) * moved.dim(dim + 1));
+  return reshape(moved, shape);
 }
 
 }  // namespace autosp::codegen

@@ -1,6 +1,7 @@
 #include "codegen/sharding/shard.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/sharding/reshard.h"
 #include "codegen/sharding/roles.h"
@@ -11,8 +12,12 @@
 namespace autosp::codegen {
 namespace {
 
-/// For each mesh axis, the factor of a node that it cuts, or kNoFactor.
-using Cuts = std::vector<int>;
+/// What a mesh axis does to a node.
+struct Cut {
+  int factor = kNoFactor;
+  bool striped = false;
+};
+using Cuts = std::vector<Cut>;
 
 class Sharder {
  public:
@@ -46,13 +51,15 @@ class Sharder {
     return role == (mesh_.is_data_axis(axis) ? Role::batch : Role::sequence);
   }
 
+  bool stripes(Role role, int axis) const { return role == Role::sequence && mesh_.is_ring_axis(axis); }
+
   Placement home_of(ValueId value) const {
     Placement home(mesh_.axes(), kReplicated);
     Shape left = whole_.types[value].shape;
     for (int axis = 0; axis < mesh_.axes(); ++axis) {
       for (int dim = 0; dim < std::ssize(left) && home[axis] == kReplicated; ++dim) {
         if (!belongs(roles_[value][dim], axis) || left[dim] % mesh_.size(axis) != 0) continue;
-        home[axis] = dim;
+        home[axis] = dim + (stripes(roles_[value][dim], axis) ? kStriped : 0);
         left[dim] /= mesh_.size(axis);
       }
     }
@@ -75,6 +82,11 @@ class Sharder {
       if (home[axis] == kReplicated && made.placement[axis] == kPartial) home[axis] = kPartial;
     }
     copies_[value] = {{home, reshard(made.tensor, mesh_, made.placement, home)}, made};
+
+    const std::vector<Role>& roles = roles_[value];
+    const Shape& shape = whole_.types[value].shape;
+    out_.graph.types[builder_.value_of(copies_[value][0].tensor)].per_token =
+        roles.size() >= 2 && roles[1] == Role::sequence && (roles[0] == Role::batch || shape[0] == 1);
   }
 
   [[noreturn]] void refuse(const Node& node, const std::string& why) const {
@@ -98,25 +110,43 @@ class Sharder {
   Cuts choose_cuts(const Node& node, const Rule& rule) const {
     const std::vector<Role> roles = roles_of_factors(node, rule);
     std::vector<Factor> left = rule.factors;
-    Cuts cuts(mesh_.axes(), kNoFactor);
+    Cuts cuts(mesh_.axes());
     const auto cut = [&](int axis, const auto& suits) {
-      for (int factor = 0; factor < std::ssize(left) && cuts[axis] == kNoFactor; ++factor) {
-        if (!suits(roles[factor]) || left[factor].whole || left[factor].size % mesh_.size(axis) != 0) continue;
-        cuts[axis] = factor;
+      for (int factor = 0; factor < std::ssize(left); ++factor) {
+        const bool striped = stripes(roles[factor], axis);
+        const bool possible = !left[factor].whole || (striped && node.op->around_ring);
+        if (!suits(roles[factor]) || !possible || left[factor].size % mesh_.size(axis) != 0) continue;
+        if (striped) require_same_sequence(node, rule, factor);
+        cuts[axis] = {factor, striped};
         left[factor].size /= mesh_.size(axis);
+        return true;
       }
-      return cuts[axis] != kNoFactor;
+      return false;
     };
 
     for (int axis = 0; axis < mesh_.axes(); ++axis) {
       if (cut(axis, [&](Role role) { return belongs(role, axis); }) || mesh_.is_data_axis(axis)) continue;
       if (std::ranges::count(roles, Role::sequence) > 0) {
-        if (!cut(axis, [](Role role) { return role == Role::none; })) refuse(node, indivisible(rule, roles));
+        if (!cut(axis, [](Role role) { return role == Role::none; })) {
+          refuse(node, fmt::format("cannot be divided among {} ranks, along the sequence or otherwise",
+                                   mesh_.sequence_ranks()));
+        }
       } else if (takes_sequence(node)) {
         refuse(node, "mixes the sequence into another dimension, so ranks cannot share it; keep [batch, seq] apart");
       }
     }
     return cuts;
+  }
+
+  /// Blocks of a sequence are still blocks after it is folded into more dimensions, but stripes are not.
+  void require_same_sequence(const Node& node, const Rule& rule, int factor) const {
+    if (!node.op->is_view) return;
+    const auto size = [&](ValueId value, const std::vector<int>& factors) {
+      return whole_.types[value].shape[std::ranges::find(factors, factor) - factors.begin()];
+    };
+    if (size(node.inputs[0], rule.inputs[0]) != size(node.outputs[0], rule.outputs[0])) {
+      refuse(node, "folds the sequence, which a ring cannot follow; use plan.ring = 1");
+    }
   }
 
   /// The backward pass is left out: a weight may have the sequence's dimension too, and its gradient is simply
@@ -127,25 +157,36 @@ class Sharder {
            });
   }
 
-  std::string indivisible(const Rule& rule, const std::vector<Role>& roles) const {
-    int64_t pieces = 1;
-    for (size_t i = 0; i < roles.size(); ++i) {
-      if (!rule.factors[i].whole && roles[i] == Role::none) pieces *= rule.factors[i].size;
-    }
-    return fmt::format("needs the whole sequence, and its {} independent heads do not divide among {} ranks", pieces,
-                       mesh_.sequence_ranks());
-  }
-
   /// Where the cuts leave an operand. `if_lacking` is for an axis that cuts a factor which the operand does not have.
   static Placement placement_under(const Cuts& cuts, const std::vector<int>& factors, const Placement& if_uncut,
                                    int if_lacking) {
     Placement placement = if_uncut;
     for (size_t axis = 0; axis < cuts.size(); ++axis) {
-      if (cuts[axis] == kNoFactor) continue;
-      const auto found = std::ranges::find(factors, cuts[axis]);
-      placement[axis] = found == factors.end() ? if_lacking : static_cast<int>(found - factors.begin());
+      if (cuts[axis].factor == kNoFactor) continue;
+      const int dim = static_cast<int>(std::ranges::find(factors, cuts[axis].factor) - factors.begin());
+      placement[axis] = dim == std::ssize(factors) ? if_lacking : dim + (cuts[axis].striped ? kStriped : 0);
     }
     return placement;
+  }
+
+  Ring ring_along(int axis) {
+    const int64_t size = mesh_.size(axis);
+    if (!ring_place_) {
+      std::vector<float> places(size);
+      std::iota(places.begin(), places.end(), 0);
+      ring_place_ = exchange(Collective::keep_own, constant(places, Where()), {axis}, size);
+    }
+    return {size, *ring_place_, [=](const Tensor& x) { return exchange(Collective::pass_on, x, {axis}, size); }};
+  }
+
+  std::vector<Tensor> emit(const Node& node, const Rule& rule, const Cuts& cuts, const std::vector<Tensor>& inputs,
+                           std::vector<TensorType> types) {
+    for (int axis = 0; axis < mesh_.axes(); ++axis) {
+      if (cuts[axis].striped && rule.factors[cuts[axis].factor].whole) {
+        return node.op->around_ring(ring_along(axis), inputs, node.attributes);
+      }
+    }
+    return builder_.emit(*node.op, inputs, std::move(types), node.attributes, node.context.where);
   }
 
   void shard(const Node& node) {
@@ -175,7 +216,7 @@ class Sharder {
       types.push_back({type.dtype, mesh_.local_shape(type.shape, placements.back())});
     }
     if (from_host) out_.placements[node.get<std::string>("name")] = placements[0];
-    const auto outputs = builder_.emit(*node.op, inputs, std::move(types), node.attributes, node.context.where);
+    const std::vector<Tensor> outputs = emit(node, rule, cuts, inputs, std::move(types));
     for (size_t i = 0; i < outputs.size(); ++i) bring_home(node.outputs[i], {placements[i], outputs[i]});
   }
 
@@ -186,6 +227,7 @@ class Sharder {
   Sharded& out_;
   Builder builder_;
   std::vector<std::vector<Copy>> copies_;
+  std::optional<Tensor> ring_place_;
 };
 
 }  // namespace

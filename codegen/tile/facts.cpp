@@ -49,6 +49,7 @@ Facts of_instruction(const Kernel& kernel, const Instruction& in, const std::vec
     case Opcode::program_id: return {0, kernel.grid[in.axis] - 1, 1};
     case Opcode::iota: return {0, (in.axis == 0 ? extent.rows : extent.cols) - 1, 1};
     case Opcode::cast:
+      return kernel.types[in.operands[0]].dtype == DType::boolean ? Facts{0, 1, 1} : facts[in.operands[0]];
     case Opcode::broadcast:
     case Opcode::transpose: return facts[in.operands[0]];
     case Opcode::select: return of_binary(in.op, facts[in.operands[1]], facts[in.operands[2]]);

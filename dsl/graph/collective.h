@@ -13,10 +13,11 @@ enum class Collective : uint8_t {
   reduce_scatter,  // P in, one out: rank j gets the sum of everyone's chunk j
   all_reduce,      // one in, one out: the sum
   keep_own,        // P in, one out: rank j keeps its chunk j, and nothing is sent
+  pass_on,         // one in, one out: rank j's goes to rank j + 1, and the last one's to the first
 };
 
 constexpr std::string_view name_of(Collective kind) {
-  constexpr std::array kNames{"all_to_all", "all_gather", "reduce_scatter", "all_reduce", "keep_own"};
+  constexpr std::array kNames{"all_to_all", "all_gather", "reduce_scatter", "all_reduce", "keep_own", "pass_on"};
   return kNames[static_cast<size_t>(kind)];
 }
 

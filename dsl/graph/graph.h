@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -15,6 +16,7 @@
 
 namespace autosp {
 
+struct Graph;
 struct Op;
 
 using ValueId = int32_t;
@@ -23,6 +25,8 @@ using ValueId = int32_t;
 struct TensorType {
   DType dtype = DType::f32;
   Shape shape;
+  /// Set by sharding: the first two dimensions are this rank's sequences and its tokens of each.
+  bool per_token = false;
 
   int64_t count() const { return count_of(shape); }
   int64_t bytes() const { return count() * bytes_of(dtype); }
@@ -50,6 +54,8 @@ struct Node {
   Context context;
   /// A fused node's members. They read its inputs and define its outputs, under the same ids.
   std::vector<Node> body;
+  /// A loop's graph, which has ids of its own.
+  std::shared_ptr<const Graph> repeated;
 
   template <class T>
   const T& get(std::string_view key) const {

@@ -3,6 +3,7 @@
 //   const Op kLinear{.name = "linear", .dims = "... k, n k -> ... n", .gradient = linear_gradient, ...};
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -62,6 +63,15 @@ struct BlockRule {
   kernels::Blocking (*blocking)(const Call&, const Target&, int64_t epilogue_operands) = nullptr;
 };
 
+/// The ranks that a sequence is striped over, as one of them sees them.
+struct Ring {
+  int64_t size = 1;
+  /// This rank's place, as an f32 scalar.
+  Tensor own;
+  /// Sends a tensor to the next rank, and gives the one from the rank before.
+  std::function<Tensor(const Tensor&)> pass_on;
+};
+
 struct Op {
   std::string_view name;
 
@@ -71,6 +81,8 @@ struct Op {
   Rule (*rule)(const Call&) = nullptr;
   /// f(a + b) = f(a) + f(b) over all inputs together, so partial sums may pass through it.
   bool additive = false;
+  /// Computes the outputs although the sequence, which the rule wants whole, is striped over a ring.
+  std::vector<Tensor> (*around_ring)(const Ring&, const std::vector<Tensor>& inputs, const Attributes&) = nullptr;
 
   Gradients (*gradient)(const Backward&) = nullptr;
 
@@ -86,8 +98,10 @@ struct Op {
   std::optional<Collective> collective;
   /// The output is the input's memory, or the first part of it.
   bool is_view = false;
+  /// It runs Node::repeated.
+  bool is_loop = false;
 
-  bool is_source() const { return !block.emit && !routine && !collective && !is_view; }
+  bool is_source() const { return !block.emit && !routine && !collective && !is_view && !is_loop; }
 };
 
 }  // namespace autosp

@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <sstream>
 #include <unordered_map>
 
 #include <fmt/format.h>
@@ -45,6 +46,12 @@ class Printer {
     std::string text = indent + list(node.outputs, true) + " = " + std::string(node.op->name);
     if (!node.inputs.empty()) text += " " + list(node.inputs, false);
     for (const auto& [key, value] : node.attributes) text += " " + key + "=" + std::visit(AttributeText(), value);
+    if (node.repeated) {
+      std::istringstream lines(to_string(*node.repeated));
+      text += " {\n";
+      for (std::string line; std::getline(lines, line);) text += fmt::format("{}  {}\n", indent, line);
+      return text + indent + "}\n";
+    }
     if (!node.body.empty()) {
       text += " {\n";
       for (const Node& member : node.body) text += print(member, indent + "  ");

@@ -30,6 +30,7 @@ class Verifier {
 
   void check(const Node& node) {
     for (const ValueId input : node.inputs) require(is_visible(input), node, "an input is not defined before it");
+    if (node.repeated) verify(*node.repeated, pass_);
     if (!node.body.empty()) return check_members(node);
     for (const ValueId output : node.outputs) {
       require(static_cast<size_t>(output) < defined_.size() && !defined_[output], node, "an output is defined twice");

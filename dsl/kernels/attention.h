@@ -3,10 +3,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "dsl/kernels/routine.h"
 
 namespace autosp::kernels {
+
+/// One round of ring attention. The sequence is dealt out like cards: a rank's i-th token is token i * count + own. It
+/// has its own queries and positions, and the keys and values of the rank `round` places before it. Every round then
+/// masks half of its scores, so the ranks have equal work whatever the documents are. A query that sees no key gets a
+/// very negative `lse`, and an undefined `out`.
+struct Stripes {
+  tile::View own;  // one f32
+  int64_t count = 1;
+  int64_t round = 0;
+};
 
 struct Attention {
   tile::View q;          // [batch, length, groups, heads in a group, head size]
@@ -18,6 +29,7 @@ struct Attention {
   double scale = 1;
   /// How many keys a query sees, itself included; 0 for its whole document.
   int64_t window = 0;
+  std::optional<Stripes> stripes;
 };
 
 struct AttentionGradients {

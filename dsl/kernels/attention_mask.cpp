@@ -27,10 +27,17 @@ AttentionMask::AttentionMask(const Attention& attention, const Tile& batch)
     : positions_(attention.positions[batch].reshape({1, -1})),
       length_(attention.positions.dim(1)),
       members_(attention.q.dim(3)),
-      window_(attention.window < length_ ? attention.window : 0) {}
+      stripes_(attention.stripes ? attention.stripes->count : 1),
+      window_(attention.window < length_ * stripes_ ? attention.window : 0),
+      round_(attention.stripes ? attention.stripes->round : 0),
+      lag_(attention.stripes ? cast(attention.stripes->own.reshape({1, 1}).at(0, 0) < round_, DType::i32)
+                             : full({}, 0)) {}
 
 Tile AttentionMask::first_key(const Tile& query, const Tile& position) const {
-  return window_ ? query - minimum(position, window_ - 1) : query - position;
+  const Tile reach = window_ ? minimum(position, window_ - 1) : position;
+  if (stripes_ == 1) return query - reach;
+  // In the whole sequence, the key with the query's index lies lag * stripes - round tokens after it.
+  return query + 1 - (reach + (lag_ + 1) * stripes_ - round_) / stripes_;
 }
 
 // Here and below, bounds that hold anyway are spelled out: they let the compiler drop the main loops' bounds checks.
@@ -54,7 +61,7 @@ void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const 
   const Tile last = minimum(query + (block.rows - 1), length_ - 1);
   const Tile begin = first_key(query) / depth;
   const Tile clear_begin = divide_up(first_key(last), depth);
-  const Tile clear_end = minimum(query + 1, length_) / depth;
+  const Tile clear_end = minimum(query + 1 - lag_, length_) / depth;
   sweep(begin, clear_begin, clear_end, last / depth + 1, block.stages,
         [&](const Tile& count, bool masked) { step(count * depth, masked); });
 }
@@ -64,7 +71,7 @@ void AttentionMask::for_queries_of(const Tile& key, const Blocking& block, const
   const int64_t depth = block.depth;
   const Tile last = minimum(key + (block.rows - 1), length_ - 1);
   const Tile begin = key / depth * members_;
-  const Tile clear_begin = divide_up(key + (block.rows - 1), depth) * members_;
+  const Tile clear_begin = divide_up(key + (block.rows - 1) + lag_, depth) * members_;
   const Tile clear_end = end_of_queries(key) / depth * members_;
   sweep(begin, clear_begin, clear_end, divide_up(end_of_queries(last), depth) * members_, block.stages,
         [&](const Tile& count, bool masked) {
@@ -80,7 +87,7 @@ Tile AttentionMask::visible(const Tile& query, const Tile& key, Extent extent, i
   const Tile keys = key + iota(query_axis == 0 ? row : column, 1 - query_axis);
   const Tile position =
       query_axis == 0 ? positions_.reshape({-1, 1}).load({query, 0}, column) : positions_.load({0, query}, row);
-  return (keys <= queries) & (keys >= first_key(queries, position));
+  return (keys <= (stripes_ == 1 ? queries : queries - lag_)) & (keys >= first_key(queries, position));
 }
 
 }  // namespace autosp::kernels

@@ -34,7 +34,11 @@ class AttentionMask {
   tile::View positions_;  // [1, length]
   int64_t length_;
   int64_t members_;
+  int64_t stripes_;
   int64_t window_;
+  int64_t round_;
+  /// 1 if the keys are from a later stripe than the queries, so that a query does not see the key with its own index.
+  tile::Tile lag_;
 };
 
 /// The [length, head size] matrix of one key or value head.

@@ -1,6 +1,6 @@
 // Query heads are held as [g, r]: g groups, each of r heads that share one key and value head. Either can be cut. Keys
 // and values lack r, so cutting it shares them and leaves their gradients as partial sums.
-#include "dsl/kernels/attention.h"
+#include "dsl/ops/attention.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,30 +10,30 @@
 #include "dsl/ops/ops.h"
 
 namespace autosp {
-namespace {
 
-kernels::Attention operands_of(const kernels::Routine& routine, const Call& call) {
-  const auto& b = routine.buffers;
-  return {b[0], b[1], b[2], b[3], b[4], b[5], call.node.get<double>("scale"), call.node.get<int64_t>("window")};
+kernels::Attention attention_operands(const std::vector<tile::View>& b, const Node& node) {
+  return {b[0], b[1], b[2], b[3], b[4], b[5], node.get<double>("scale"), node.get<int64_t>("window")};
 }
 
-/// One product over the pairs that a single document would leave visible.
-double product_flops(const Call& call) {
-  const auto length = static_cast<double>(call.input(0).shape[1]);
+double attention_product_flops(const Call& call, int64_t stripes) {
+  const auto length = static_cast<double>(call.input(0).shape[1] * stripes);
   const auto window = static_cast<double>(call.node.get<int64_t>("window"));
   const double reach = window > 0 ? std::min(window, length) : length;
-  return 2.0 * call.input(0).count() * (reach - reach * (reach - 1) / (2 * length));
+  return 2.0 * call.input(0).count() * (reach - reach * (reach - 1) / (2 * length)) / stripes;
 }
+
+namespace {
 
 const Op kAttentionGradient{
     .name = "attention_gradient",
     .dims = "b s g r d, b s g d, b s g d, b s, b s g r d, b g r s, b s g r d -> b s g r d, b s g d, b s g d",
     .whole = "s d",
-    .flops = [](const Call& call) { return 5 * product_flops(call); },
+    .around_ring = ring_attention_gradient,
+    .flops = [](const Call& call) { return 5 * attention_product_flops(call); },
     .routine =
         [](kernels::Routine& routine, const Call& call) {
           const auto& b = routine.buffers;
-          attention_backward(routine, operands_of(routine, call), {b[6], b[7], b[8], b[9]});
+          attention_backward(routine, attention_operands(routine.buffers, call.node), {b[6], b[7], b[8], b[9]});
         }};
 
 Gradients gradient(const Backward& b) {
@@ -43,14 +43,16 @@ Gradients gradient(const Backward& b) {
   return {d.begin(), d.end()};
 }
 
-const Op kAttention{.name = "attention",
-                    .dims = "b s g r d, b s g d, b s g d, b s -> b s g r d, b g r s",
-                    .whole = "s d",
-                    .gradient = gradient,
-                    .flops = [](const Call& call) { return 2 * product_flops(call); },
-                    .recomputable = false,
-                    .routine = [](kernels::Routine& routine,
-                                  const Call& call) { attention_forward(routine, operands_of(routine, call)); }};
+const Op kAttention{
+    .name = "attention",
+    .dims = "b s g r d, b s g d, b s g d, b s -> b s g r d, b g r s",
+    .whole = "s d",
+    .around_ring = ring_attention,
+    .gradient = gradient,
+    .flops = [](const Call& call) { return 2 * attention_product_flops(call); },
+    .recomputable = false,
+    .routine = [](kernels::Routine& routine,
+                  const Call& call) { attention_forward(routine, attention_operands(routine.buffers, call.node)); }};
 
 }  // namespace
 

@@ -6,9 +6,9 @@ namespace {
 
 constexpr Op op_for(Collective kind) { return {.name = name_of(kind), .collective = kind}; }
 
-constexpr std::array kCollectives{op_for(Collective::all_to_all), op_for(Collective::all_gather),
+constexpr std::array kCollectives{op_for(Collective::all_to_all),     op_for(Collective::all_gather),
                                   op_for(Collective::reduce_scatter), op_for(Collective::all_reduce),
-                                  op_for(Collective::keep_own)};
+                                  op_for(Collective::keep_own),       op_for(Collective::pass_on)};
 
 }  // namespace
 

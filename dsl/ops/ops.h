@@ -30,9 +30,14 @@ Tensor constant(std::vector<float> data, const Where& where);
 
 /// An f32 scalar that is written into the kernels that use it.
 Tensor literal(double value, const Where& where = Where::current());
+/// In f32, and in memory of its own.
+Tensor zeros(const Shape& shape);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// The reverse of broadcasting: sums `x` down to `shape`.
 Tensor sum_to(const Tensor& x, const Shape& shape, const Where& where = Where::current());
+
+/// `count` entries of one axis, from `start`. Those that lie outside `x` are zero, so this both slices and pads.
+Tensor window(const Tensor& x, int64_t axis, int64_t start, int64_t count);
 
 /// The same elements in row-major order, cut short or padded with zeros to fill `shape`.
 Tensor resize(const Tensor& x, const Shape& shape);

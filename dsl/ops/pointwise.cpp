@@ -138,6 +138,8 @@ Tensor literal(double value, const Where& where) {
   return emit(kLiteral, {}, {DType::f32, {}}, {{"value", value}}, where);
 }
 
+Tensor zeros(const Shape& shape) { return emit(kBroadcast, {literal(0)}, {DType::f32, shape}); }
+
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : emit(kBroadcast, {x}, {x.dtype(), shape});
 }

@@ -83,7 +83,50 @@ const Op kPermute{.name = "permute",
                   .gradient = permute_gradient,
                   .block = {.emit = permute_block, .memory_inputs = 1, .matrix = permute_matrix}};
 
+Rule window_rule(const Call& call) {
+  Rule rule{.inputs = {{}}};
+  for (const int64_t size : call.input(0).shape) {
+    rule.inputs[0].push_back(std::ssize(rule.inputs[0]) == call.node.get<int64_t>("axis") ? kNoFactor
+                                                                                          : rule.add_factor(size));
+  }
+  rule.outputs = rule.inputs;
+  return rule;
+}
+
+Gradients window_gradient(const Backward& b) {
+  const int64_t axis = b.node.get<int64_t>("axis");
+  return {window(b.d, axis, -b.node.get<int64_t>("start"), b.in[0].shape()[axis])};
+}
+
+/// A row holds the axis and all after it, so that the bounds of a load are the window's.
+Matrix window_matrix(const Call& call) {
+  const Shape& shape = call.output().shape;
+  const int64_t rows = count_of({shape.begin(), shape.begin() + call.node.get<int64_t>("axis")});
+  return {rows, call.output().count() / rows};
+}
+
+std::vector<tile::Tile> window_block(const Block& block) {
+  const Node& node = block.call.node;
+  const int64_t skipped =
+      node.get<int64_t>("start") * block.matrix.cols / block.call.output().shape[node.get<int64_t>("axis")];
+  return {
+      block.memory(0).reshape({block.matrix.rows, -1}).load({block.row, block.col + skipped}, block.blocking.extent())};
+}
+
+const Op kWindow{.name = "window",
+                 .rule = window_rule,
+                 .additive = true,
+                 .gradient = window_gradient,
+                 .block = {.emit = window_block, .memory_inputs = 1, .matrix = window_matrix}};
+
 }  // namespace
+
+Tensor window(const Tensor& x, int64_t axis, int64_t start, int64_t count) {
+  Shape shape = x.shape();
+  if (start == 0 && count == shape[axis]) return x;
+  shape[axis] = count;
+  return emit(kWindow, {x}, {x.dtype(), shape}, {{"axis", axis}, {"start", start}});
+}
 
 Tensor reshape(const Tensor& x, Shape shape, Where where) {
   if (const int64_t known = -count_of(shape); known > 0) {

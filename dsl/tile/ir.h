@@ -138,7 +138,7 @@ struct Parameter {
   int64_t elements = 0;
   bool written = false;
 };
-inline constexpr int64_t kParameterAlignment = 256;
+inline constexpr int64_t kParameterAlignment = 16;
 
 using Grid = std::array<int64_t, 3>;
 /// CUDA's limits, which every back end keeps so that a kernel that runs on one runs on the others.

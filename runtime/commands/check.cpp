@@ -56,7 +56,7 @@ struct Outcome {
 };
 
 Outcome take_step(const RunFile& run, const Plan& plan) {
-  require_present(run, plan.hardware, plan.device_bytes());
+  require_present(run, plan.hardware, plan.device_bytes(), plan.host_bytes());
   Trainer trainer(run, plan, random_weights(run.training.seed));
   Outcome outcome{trainer.step(random_batch(run, plan.vocabulary))};
   for (const codegen::Weight& weight : plan.step.weights) {
@@ -83,28 +83,35 @@ void check(const RunFile& run, std::FILE* out) {
   const Config full_config = model.config();
   const Plan full = make_plan(run, full_config);
   model.reject_unread(full_config);
-  const Config config = shrunken(full_config, full.shape.dtype);
+  const Config config = shrunken(full_config, full.dtype);
 
+  // The small model makes the full one's choices, whether it needs them or not.
+  codegen::Choices choices = full.step.choices;
+  choices.micro_batch = std::min<int64_t>(choices.micro_batch, 2);
+  choices.tiles = std::min<int64_t>(choices.tiles, 2);
+  if (choices.recompute.depth > 0) choices.recompute.depth = INT32_MAX;
+  choices.recompute.kept_inputs = std::min<int64_t>(choices.recompute.kept_inputs, 1);
   RunFile small = run;
   small.training.seq_len = kLength;
-  small.training.global_batch_size = std::min(run.training.global_batch_size, 2 * full.options.mesh.data_ranks());
-  small.plan.sequence = full.options.mesh.sequence_ranks();
-  // The small model would fit without recomputing, so it is given no room, and takes its smallest plan.
+  small.training.global_batch_size =
+      std::min(run.training.global_batch_size,
+               choices.micro_batch * choices.mesh.data_ranks() * std::min<int64_t>(full.step.passes, 2));
   small.hardware.memory = 0;
-  const Plan plan = make_plan(small, config);
+  if (full.host_bytes() == 0) small.hardware.offload = 0;
+  const Plan plan = make_plan(small, config, choices);
 
   RunFile plain = small;
   plain.training.dtype = DType::f32;
   plain.hardware = {.device = "cpu"};
-  plain.plan = {.recompute = "none"};
 
   fmt::print(out, "checking {} on {}\n", describe_model(config, plan), describe_ranks(plan));
   std::fflush(out);
   const Outcome got = take_step(small, plan);
-  const Outcome expected = take_step(plain, make_plan(plain, config));
+  const Outcome expected =
+      take_step(plain, make_plan(plain, config, codegen::Choices{.micro_batch = small.training.global_batch_size}));
 
   // A GPU multiplies f32 as tf32. Plain bf16 PyTorch is itself off by up to 4e-2.
-  const bool exact = plan.shape.dtype == DType::f32 && !plan.hardware.target.is_gpu();
+  const bool exact = plan.dtype == DType::f32 && !plan.hardware.target.is_gpu();
   const double tolerance = exact ? 1e-4 : 8e-2;
   int failures = 0;
   const auto report = [&](const std::string& name, double error, double most) {

@@ -1,4 +1,4 @@
-#include <map>
+
 
 #include <fmt/format.h>
 
@@ -14,18 +14,16 @@ namespace autosp::runtime {
 void emit(const RunFile& run, const Path& folder, std::FILE* out) {
   const ModelFolder model(run);
   const Config config = model.config();
-  // The compiler starts again if its first choice of ranks fails, so a pass may be seen more than once.
-  std::map<std::string, std::pair<size_t, std::string>> graphs;
+  std::vector<std::pair<std::string, std::string>> graphs;
   const Plan plan = make_plan(run, config, [&](std::string_view pass, const Graph& graph) {
-    graphs.try_emplace(std::string(pass), graphs.size() + 1, "").first->second.second = to_string(graph);
+    graphs.emplace_back(fmt::format("{}-{}.graph", graphs.size() + 1, pass), to_string(graph));
   });
   model.reject_unread(config);
 
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) input_error("--out {}: cannot create it: {}", folder.string(), error.message());
-  for (const auto& [pass, dump] : graphs)
-    write_file(folder / fmt::format("{}-{}.graph", dump.first, pass), dump.second);
+  for (const auto& [name, text] : graphs) write_file(folder / name, text);
   write_file(folder / "program.txt", codegen::to_string(plan.step.program));
 
   const auto& kernels = plan.step.program.kernels;

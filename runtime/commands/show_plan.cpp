@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "codegen/program/memory.h"
@@ -9,10 +11,6 @@
 namespace autosp::runtime {
 namespace {
 
-constexpr int64_t kLengthStep = 1024;
-/// Positions become f32 angles, which tell whole numbers apart up to here.
-constexpr int64_t kLongestLength = 1 << 24;
-
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -21,94 +19,102 @@ double recompute_fraction(const codegen::Work& work) {
   return work.useful_flops > 0 ? work.recomputed_flops / work.useful_flops : 0;
 }
 
-/// The most steps of kLengthStep that fit, or one if none do.
-int64_t longest_length(RunFile run, const Config& config) {
-  if (!hardware_for(run).memory) run.reject("hardware.memory", "--max-seq-len needs to know what must be fitted into");
-  const auto fits = [&](int64_t steps) {
-    run.training.seq_len = steps * kLengthStep;
-    return run.training.seq_len <= kLongestLength && make_plan(run, config).fits();
-  };
-  int64_t low = 1;
-  int64_t high = 2;
-  for (; fits(high); high *= 2) low = high;
-  while (high - low > 1) {
-    const int64_t middle = (low + high) / 2;
-    (fits(middle) ? low : high) = middle;
-  }
-  return low * kLengthStep;
-}
-
 void print_json(const RunFile& run, const Plan& plan, std::FILE* out) {
   const codegen::Work& work = plan.step.work;
+  const codegen::Choices& choices = plan.step.choices;
   const nlohmann::ordered_json object{{"seq_len", run.training.seq_len},
                                       {"fits", plan.fits()},
                                       {"device_bytes", plan.device_bytes()},
-                                      {"host_bytes", 0},
+                                      {"host_bytes", plan.host_bytes()},
                                       {"attention_recomputed", work.attention_recomputed},
                                       {"recompute_fraction", recompute_fraction(work)},
                                       {"bytes_sent", work.bytes_sent},
-                                      {"sequence", plan.options.mesh.sequence_ranks()},
-                                      {"ring", 1},
-                                      {"zero", plan.options.split_state ? 1 : 0},
-                                      {"recompute", plan.options.recompute ? "sequence-aware" : "none"},
-                                      {"tiling", false}};
+                                      {"bytes_copied", work.bytes_copied},
+                                      {"estimated_step_s", work.seconds},
+                                      {"sequence", choices.mesh.sequence_ranks()},
+                                      {"ring", choices.mesh.ring_ranks()},
+                                      {"zero", zero_stage(run, plan)},
+                                      {"recompute", recompute_policy(run, plan)},
+                                      {"tiling", choices.tiles > 1},
+                                      {"passes", plan.step.passes}};
   fmt::print(out, "{}\n", object.dump());
 }
 
-void print_text(const RunFile& run, const Config& config, const Plan& plan, std::FILE* out) {
-  const codegen::Program& program = plan.step.program;
-  const codegen::Work& work = plan.step.work;
-  fmt::print(out, "model      {}\n", describe_model(config, plan));
-  fmt::print(out, "step       {} x {} tokens\n", run.training.global_batch_size, run.training.seq_len);
-  fmt::print(out, "ranks      {}; ZeRO-{}\n", describe_ranks(plan), plan.options.split_state ? 1 : 0);
-  fmt::print(out, "work       {:.3g} FLOP on each rank, and {:.1f}% more recomputed; attention is {}recomputed\n",
-             work.useful_flops, 100 * recompute_fraction(work), work.attention_recomputed ? "" : "not ");
-  fmt::print(out, "sent       {} by each rank\n", format_size(work.bytes_sent));
-  fmt::print(out, "kernels    {}\n", program.kernels.size());
+void print_memory(const Plan& plan, std::FILE* out) {
   fmt::print(out, "memory     {} on each rank", format_size(plan.device_bytes()));
   if (plan.hardware.memory) {
-    fmt::print(out, ", which {} {}", plan.fits() ? "fits in" : "does not fit in", format_size(*plan.hardware.memory));
+    fmt::print(out, ", which {} in {}", plan.fits() ? "fits" : "does not fit", format_size(*plan.hardware.memory));
   }
   fmt::print(out, ". At the peak:\n");
-  int64_t gaps = plan.device_bytes();
-  for (const auto& [kind, bytes] : codegen::memory_at_peak(program)) {
-    fmt::print(out, "  {:>11}  {}\n", format_size(bytes), name_of(kind));
-    gaps -= bytes;
+  const auto peak =
+      std::ranges::max(codegen::memory_in_use(plan.step.program), {}, &codegen::MemoryInUse::device_total);
+  for (size_t kind = 0; kind < peak.device.size(); ++kind) {
+    fmt::print(out, "{:>21}  {}\n", format_size(peak.device[kind]), name_of(static_cast<codegen::Buffer::Kind>(kind)));
   }
-  fmt::print(out, "  {:>11}  gaps\n", format_size(gaps));
+  fmt::print(out, "{:>21}  gaps\n", format_size(plan.device_bytes() - peak.device_total()));
+  if (plan.host_bytes() == 0) return;
+  fmt::print(out, "offload    {} of the host's memory for each rank, and {} copied a step\n",
+             format_size(plan.host_bytes()), format_size(plan.step.work.bytes_copied));
+}
+
+void print_text(const RunFile& run, const Config& config, const Plan& plan, std::FILE* out) {
+  const codegen::CompiledStep& step = plan.step;
+  const codegen::Choices& choices = step.choices;
+  fmt::print(out, "model      {}\n", describe_model(config, plan));
+  fmt::print(out, "step       {} x {} tokens{}\n", run.training.global_batch_size, run.training.seq_len,
+             step.passes > 1 ? fmt::format(", accumulated over {} passes", step.passes) : "");
+  fmt::print(out, "ranks      {}; ZeRO-{}\n", describe_ranks(plan), zero_stage(run, plan));
+  fmt::print(out, "tiling     {}{}\n",
+             choices.tiles > 1
+                 ? fmt::format("{} tokens at a time", step.length / choices.mesh.sequence_ranks() / choices.tiles)
+                 : "none",
+             choices.head_pieces > 1 ? fmt::format("; attention's heads in up to {} parts", choices.head_pieces) : "");
+  fmt::print(out, "recompute  {}{}: {:.1f}% on top of {:.3g} FLOP a rank; attention is {}recomputed\n",
+             recompute_policy(run, plan), choices.recompute.kept_inputs > 0 ? ", rebuilding layer inputs" : "",
+             100 * recompute_fraction(step.work), step.work.useful_flops, step.work.attention_recomputed ? "" : "not ");
+  fmt::print(out, "sent       {} by each rank{}\n", format_size(step.work.bytes_sent),
+             choices.overlap && step.work.bytes_sent > 0 ? ", bucketed and prefetched" : "");
+  print_memory(plan, out);
+  fmt::print(out, "time       {:.3g} s a step, as the cost model estimates it\n", step.work.seconds);
 }
 
 }  // namespace
 
 std::string describe_ranks(const Plan& plan) {
   const auto& [device, target, ranks, memory] = plan.hardware;
+  const codegen::Mesh& mesh = plan.step.choices.mesh;
   std::string text =
       device == DeviceKind::cpu
           ? counted(ranks, "CPU rank") + " of " + counted(target.threads, "thread")
           : fmt::format("{} (sm_{})", counted(ranks, device == DeviceKind::cuda ? "GPU" : "simulated GPU"),
                         target.arch);
-  if (ranks == 1) return text;
-  return text +
-         fmt::format(", {} sequence x {} data", plan.options.mesh.sequence_ranks(), plan.options.mesh.data_ranks());
+  if (ranks > 1) text += fmt::format(", {} sequence x {} data", mesh.sequence_ranks(), mesh.data_ranks());
+  if (mesh.ring_ranks() > 1)
+    text += fmt::format(" (a ring of {} x Ulysses over {})", mesh.ring_ranks(), mesh.ulysses_ranks());
+  return text;
 }
 
 std::string describe_model(const Config& config, const Plan& plan) {
   double count = 0;
   for (const codegen::Weight& weight : plan.step.weights) count += static_cast<double>(count_of(weight.shape));
   return fmt::format("{}, {:.2f}{} parameters, {}", config.text("model_type"), count / (count < 1e9 ? 1e6 : 1e9),
-                     count < 1e9 ? "M" : "B", plan.shape.dtype == DType::f32 ? "float32" : "bfloat16");
+                     count < 1e9 ? "M" : "B", plan.dtype == DType::f32 ? "float32" : "bfloat16");
 }
 
 void show_plan(const RunFile& run, const PlanRequest& request, std::FILE* out) {
   const ModelFolder model(run);
   const Config config = model.config();
   RunFile shown = run;
-  if (request.longest) shown.training.seq_len = longest_length(run, config);
+  if (request.longest) {
+    if (!hardware_for(run).memory)
+      run.reject("hardware.memory", "--max-seq-len needs to know what must be fitted into");
+    shown.training.seq_len = std::max(longest_length(run, config), kLengthStep);
+  }
   const Plan plan = make_plan(shown, config);
   model.reject_unread(config);
   request.json ? print_json(shown, plan, out) : print_text(shown, config, plan, out);
   std::fflush(out);
-  require_fit(shown, plan);
+  require_fit(shown, config, plan);
 }
 
 }  // namespace autosp::runtime

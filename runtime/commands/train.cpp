@@ -37,8 +37,8 @@ void train(const RunFile& run, std::FILE* out) {
   const Config config = model.config();
   const Plan plan = make_plan(run, config);
   model.reject_unread(config);
-  require_fit(run, plan);
-  require_present(run, plan.hardware, plan.device_bytes());
+  require_fit(run, config, plan);
+  require_present(run, plan.hardware, plan.device_bytes(), plan.host_bytes());
   const Dataset data(run, {plan.vocabulary, model.tokenizer()});
   const WeightSource source = initial_weights(run, plan);
   create_output_folder(run);

@@ -16,7 +16,8 @@ namespace autosp::runtime {
 using Address = uint64_t;
 
 /// Work runs in order within a stream, and in any order between streams unless an event joins them.
-enum class Stream : uint8_t { compute, communication };
+enum class Stream : uint8_t { compute, communication, to_host, to_device };
+inline constexpr int kStreams = 4;
 
 /// All ranks, divided into groups that each run a collective among themselves.
 using Partition = std::vector<std::vector<int>>;
@@ -37,6 +38,7 @@ struct Workload {
   std::vector<Partition> partitions;
   int64_t arena_bytes = 0;
   int events = 0;
+  int64_t host_bytes = 0;
 };
 
 /// Failures are exceptions, possibly from a later call than the one that caused them.
@@ -44,17 +46,25 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// The start of this rank's `arena_bytes`, aligned to tile::kParameterAlignment. Its contents start undefined.
+  /// The start of this rank's `arena_bytes`, aligned to 256 bytes. Its contents start undefined.
   virtual Address arena() const = 0;
 
-  // Copies are ordered on the compute stream, and are done with the host's memory when they return.
+  /// The start of this rank's `host_bytes`, which are pinned if the device needs that.
+  virtual std::byte* host_arena() const = 0;
+  // Copies between the two arenas, on the streams `to_host` and `to_device`.
+  virtual void offload(std::byte* to, Address from, int64_t bytes) = 0;
+  virtual void reload(Address to, const std::byte* from, int64_t bytes) = 0;
+
+  // These copies are ordered on the compute stream, and are done with the host's memory when they return.
   virtual void upload(Address to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, Address from) = 0;
 
   /// Runs a kernel of the workload on the compute stream, with one address for each of its parameters.
   virtual void launch(int kernel, std::span<const Address> arguments) = 0;
   /// Every rank issues the same exchanges in the same order. Sums are taken in a fixed order.
-  virtual void exchange(const Exchange& exchange, Stream stream) = 0;
+  /// The `parts` are of one kind and partition, do not depend on each other, and travel together.
+  virtual void exchange_all(std::span<const Exchange> parts, Stream stream) = 0;
+  void exchange(const Exchange& one, Stream stream) { exchange_all({&one, 1}, stream); }
 
   virtual void record(int event, Stream stream) = 0;
   /// Holds `stream` back until the work before the event's latest `record` is done.

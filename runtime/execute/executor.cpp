@@ -1,6 +1,7 @@
 #include "runtime/execute/executor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "dsl/support/check.h"
 
@@ -8,83 +9,128 @@ namespace autosp::runtime {
 namespace {
 
 using codegen::Binding;
+using codegen::BufferId;
 using codegen::Program;
 
-constexpr int64_t kPieceElements = 1 << 20;
+/// How much of a tensor the host holds at a time.
+constexpr int64_t kChunkElements = 1 << 20;
 
-/// The program's own events come first, then this one, which orders an exchange after the launches before it.
+/// The program's own events come first, then this one, which orders a transfer after the launches before it.
 int launched_event(const Program& program) { return program.events; }
 
 Workload workload_of(const Program& program) {
-  return {static_cast<int>(program.mesh.ranks()), program.kernels, program.partitions, program.arena_bytes,
-          launched_event(program) + 1};
+  return {static_cast<int>(program.mesh.ranks()),
+          program.kernels,
+          program.partitions,
+          program.device_bytes,
+          launched_event(program) + 1,
+          program.host_bytes};
 }
 
-/// Elements that are neighbours both in a rank's part and in the whole tensor.
-struct Piece {
-  int64_t local = 0;
-  int64_t whole = 0;
-  int64_t count = 0;
+/// One rank's part of a tensor.
+class Part {
+ public:
+  Part(const Binding& binding, const codegen::Mesh& mesh, int rank)
+      : local_(binding.type.shape),
+        whole_(local_),
+        stretches_(mesh.locate(local_, binding.placement, rank)),
+        run_(count_of(local_)) {
+    for (int axis = 0; axis < mesh.axes(); ++axis) {
+      const int entry = binding.placement[axis];
+      is_first_holder &= entry != codegen::kReplicated || mesh.coordinate(rank, axis) == 0;
+      if (entry < 0) continue;
+      const int dim = codegen::dimension_of(entry);
+      whole_[dim] *= mesh.size(axis);
+      run_ = std::min(run_, count_of({local_.begin() + dim + (entry >= codegen::kStriped ? 1 : 0), local_.end()}));
+    }
+  }
+
+  /// Divides the elements from `first` on into runs that are neighbours in the whole tensor too, and gives each to
+  /// `visit` with its index there.
+  template <class T, class Visit>
+  void for_each_run(int64_t first, std::span<T> elements, const Visit& visit) const {
+    while (!elements.empty()) {
+      int64_t index = 0;
+      for (int64_t dim = 0, inner = count_of(local_); dim < std::ssize(local_); ++dim) {
+        inner /= local_[dim];
+        index = index * whole_[dim] + stretches_[dim].first + first / inner % local_[dim] * stretches_[dim].step;
+      }
+      const int64_t count = std::min(run_ - first % run_, std::ssize(elements));
+      visit(index, elements.first(count));
+      elements = elements.subspan(count);
+      first += count;
+    }
+  }
+
+  /// Of the ranks that hold the same part, one.
+  bool is_first_holder = true;
+
+ private:
+  Shape local_;
+  Shape whole_;
+  std::vector<codegen::Mesh::Stretch> stretches_;
+  int64_t run_;
 };
 
-std::vector<Piece> pieces_of(const Binding& binding, const codegen::Mesh& mesh, int rank) {
-  const Shape& local = binding.type.shape;
-  const Shape origin = mesh.origin(local, binding.placement, rank);
-  Shape whole = local;
-  int last_cut = 0;
-  for (int axis = 0; axis < mesh.axes(); ++axis) {
-    if (const int dim = binding.placement[axis]; dim >= 0) whole[dim] *= mesh.size(axis);
-    last_cut = std::max(last_cut, binding.placement[axis]);
-  }
-
-  std::vector<Piece> pieces;
-  const int64_t run = count_of({local.begin() + last_cut, local.end()});
-  for (int64_t start = 0; start < binding.type.count(); start += run) {
-    int64_t first = 0;
-    for (int64_t dim = 0, inner = binding.type.count(); dim < std::ssize(local); ++dim) {
-      inner /= local[dim];
-      first = first * whole[dim] + origin[dim] + start / inner % local[dim];
-    }
-    for (int64_t done = 0; done < run; done += kPieceElements) {
-      pieces.push_back({start + done, first + done, std::min(kPieceElements, run - done)});
-    }
-  }
-  return pieces;
-}
-
-/// Of the ranks that hold the same part, one.
-bool is_first_holder(const Binding& binding, const codegen::Mesh& mesh, int rank) {
-  for (int axis = 0; axis < mesh.axes(); ++axis) {
-    if (binding.placement[axis] == codegen::kReplicated && mesh.coordinate(rank, axis) != 0) return false;
-  }
-  return true;
-}
-
-Address address_of(const Program& program, const Device& device, codegen::BufferId buffer) {
-  return device.arena() + program.buffers[buffer].offset;
-}
-
-struct StepRunner {
+/// A program on one rank's device.
+struct Runner {
   const Program& program;
   Device& device;
 
-  void operator()(const codegen::Launch& launch) const {
-    std::vector<Address> arguments;
-    arguments.reserve(launch.arguments.size());
-    for (const codegen::BufferId buffer : launch.arguments) arguments.push_back(address_of(program, device, buffer));
-    device.launch(launch.kernel, arguments);
+  Address address_of(BufferId buffer) const { return device.arena() + program.buffers[buffer].offset; }
+  std::byte* host_address_of(BufferId buffer) const { return device.host_arena() + program.buffers[buffer].offset; }
+
+  void write(BufferId buffer, int64_t offset, std::span<const std::byte> bytes) const {
+    if (!program.buffers[buffer].on_host) return device.upload(address_of(buffer) + offset, bytes);
+    std::memcpy(host_address_of(buffer) + offset, bytes.data(), bytes.size());
   }
 
-  void operator()(const codegen::Exchange& e) const {
+  void read(BufferId buffer, int64_t offset, std::span<std::byte> bytes) const {
+    if (!program.buffers[buffer].on_host) return device.download(bytes, address_of(buffer) + offset);
+    std::memcpy(bytes.data(), host_address_of(buffer) + offset, bytes.size());
+  }
+
+  template <class Issue>
+  void transfer(Stream stream, int event, const Issue& issue) const {
     device.record(launched_event(program), Stream::compute);
-    device.wait(launched_event(program), Stream::communication);
-    device.exchange({e.kind, e.partition, e.dtype, e.chunk_elements, address_of(program, device, e.from),
-                     address_of(program, device, e.to)},
-                    Stream::communication);
-    device.record(e.event, Stream::communication);
+    device.wait(launched_event(program), stream);
+    issue();
+    device.record(event, stream);
   }
 
-  void operator()(const codegen::Wait& wait) const { device.wait(wait.event, Stream::compute); }
+  void run(const codegen::Compute& compute, int /*event*/) const {
+    std::vector<Address> addresses;
+    for (int64_t trip = 0; trip < compute.trips; ++trip) {
+      for (const codegen::Launch& launch : compute.launches) {
+        addresses.clear();
+        for (const auto& a : launch.arguments) addresses.push_back(address_of(a.buffer) + a.offset + trip * a.stride);
+        device.launch(launch.kernel, addresses);
+      }
+    }
+  }
+
+  void run(const codegen::Exchange& exchange, int event) const {
+    std::vector<Exchange> parts;
+    parts.reserve(exchange.parts.size());
+    for (const auto& p : exchange.parts) {
+      parts.push_back(
+          {exchange.kind, exchange.partition, p.dtype, p.chunk_elements, address_of(p.from), address_of(p.to)});
+    }
+    transfer(Stream::communication, event, [&] { device.exchange_all(parts, Stream::communication); });
+  }
+
+  void run(const codegen::Copy& copy, int event) const {
+    const codegen::Buffer& to = program.buffers[copy.to];
+    if (to.on_host) {
+      transfer(Stream::to_host, event,
+               [&] { device.offload(host_address_of(copy.to), address_of(copy.from), to.bytes); });
+    } else {
+      transfer(Stream::to_device, event,
+               [&] { device.reload(address_of(copy.to), host_address_of(copy.from), to.bytes); });
+    }
+  }
+
+  void run(const codegen::Wait& /*wait*/, int event) const { device.wait(event, Stream::compute); }
 };
 
 }  // namespace
@@ -93,26 +139,25 @@ Executor::Executor(const Program& program, DeviceKind device, const Target& targ
     : program_(program),
       ranks_(make_platform(device, workload_of(program), target), static_cast<int>(program.mesh.ranks())) {
   ranks_.run([&](int /*rank*/, Device& own) {
-    for (const auto& [buffer, data] : program.constants) {
-      own.upload(address_of(program, own, buffer), std::as_bytes(std::span(data)));
-    }
+    for (const auto& [buffer, data] : program.constants)
+      Runner{program, own}.write(buffer, 0, std::as_bytes(std::span(data)));
   });
 }
 
 template <class T>
 void Executor::write(const std::string& name, const Source<T>& source) {
-  // An input that the model never reads has no buffer.
+  // An input that the program never reads has no buffer.
   const auto found = program_.bindings.find(name);
   if (found == program_.bindings.end()) return;
   const Binding& binding = found->second;
   ensure(bytes_of(binding.type.dtype) == sizeof(T), "{} is written with elements of another size", name);
   ranks_.run([&](int rank, Device& device) {
-    std::vector<T> elements;
-    for (const Piece& piece : pieces_of(binding, program_.mesh, rank)) {
-      elements.resize(piece.count);
-      source(piece.whole, elements);
-      device.upload(address_of(program_, device, binding.buffer) + piece.local * sizeof(T),
-                    std::as_bytes(std::span(elements)));
+    const Part part(binding, program_.mesh, rank);
+    std::vector<T> chunk;
+    for (int64_t first = 0; first < binding.type.count(); first += kChunkElements) {
+      chunk.resize(std::min(kChunkElements, binding.type.count() - first));
+      part.for_each_run(first, std::span(chunk), source);
+      Runner{program_, device}.write(binding.buffer, first * sizeof(T), std::as_bytes(std::span(chunk)));
     }
   });
 }
@@ -128,12 +173,15 @@ void Executor::read(const std::string& name, std::span<float> elements) {
   const Binding& binding = program_.bindings.at(name);
   ensure(binding.type.dtype == DType::f32, "{} is not f32", name);
   ranks_.run([&](int rank, Device& device) {
-    if (!is_first_holder(binding, program_.mesh, rank)) return;
-    for (const Piece& piece : pieces_of(binding, program_.mesh, rank)) {
-      const int64_t count = std::min(piece.count, std::ssize(elements) - piece.whole);
-      if (count <= 0) continue;
-      device.download(std::as_writable_bytes(elements.subspan(piece.whole, count)),
-                      address_of(program_, device, binding.buffer) + piece.local * sizeof(float));
+    const Part part(binding, program_.mesh, rank);
+    std::vector<float> chunk;
+    for (int64_t first = 0; first < binding.type.count() && part.is_first_holder; first += kChunkElements) {
+      chunk.resize(std::min(kChunkElements, binding.type.count() - first));
+      Runner{program_, device}.read(binding.buffer, first * sizeof(float), std::as_writable_bytes(std::span(chunk)));
+      part.for_each_run(first, std::span(chunk), [&](int64_t index, std::span<const float> run) {
+        const int64_t wanted = std::min(std::ssize(run), std::ssize(elements) - index);
+        if (wanted > 0) std::copy_n(run.begin(), wanted, elements.begin() + index);
+      });
     }
   });
 }
@@ -144,9 +192,12 @@ float Executor::read(const std::string& name) {
   return scalar;
 }
 
-void Executor::run() {
+void Executor::run(bool update) {
   ranks_.run([&](int /*rank*/, Device& device) {
-    for (const codegen::Step& step : program_.steps) std::visit(StepRunner{program_, device}, step);
+    for (const codegen::Step& step : program_.steps) {
+      if (step.in_update == update)
+        std::visit([&](const auto& work) { Runner{program_, device}.run(work, step.event); }, step.work);
+    }
     device.synchronize();
   });
 }

@@ -29,10 +29,14 @@ class Executor {
   void read(const std::string& name, std::span<float> elements);
   float read(const std::string& name);
 
-  /// Runs every step of the program, and returns when all ranks are done.
-  void run();
+  // Each returns when all ranks are done.
+  /// The forward and the backward pass.
+  void run_pass() { run(false); }
+  void run_update() { run(true); }
 
  private:
+  void run(bool update);
+
   const codegen::Program& program_;
   Ranks ranks_;
 };

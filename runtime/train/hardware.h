@@ -19,7 +19,7 @@ struct Hardware {
 /// The hardware need not be there: a plan for 8 GPUs can be made on a laptop.
 Hardware hardware_for(const RunFile& run);
 
-/// Refuses, before anything is allocated, hardware that this machine lacks or that has less than `bytes` for each rank.
-void require_present(const RunFile& run, const Hardware& hardware, int64_t bytes);
+/// Refuses, before anything is allocated, hardware that this machine lacks or that has less memory than a rank needs.
+void require_present(const RunFile& run, const Hardware& hardware, int64_t device_bytes, int64_t host_bytes);
 
 }  // namespace autosp::runtime

@@ -1,16 +1,22 @@
 #include "runtime/train/plan.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "codegen/sharding/shard.h"
-#include "dsl/support/numbers.h"
 #include "runtime/formats/sizes.h"
 
 namespace autosp::runtime {
 namespace {
+
+/// In the order of codegen::Policy.
+constexpr std::array<std::string_view, 4> kPolicies{"none", "pointwise", "sequence-aware", "layer"};
+
+/// Positions become f32 angles, which tell whole numbers apart up to here.
+constexpr int64_t kLongestLength = 1 << 24;
 
 /// The library's globals register its architectures. It stays loaded, since graphs point at its file names.
 void load_plugin(const RunFile& run) {
@@ -18,63 +24,112 @@ void load_plugin(const RunFile& run) {
   run.reject("model.plugin", dlerror());
 }
 
-void refuse_unsupported(const RunFile& run) {
-  const auto& plan = run.plan;
-  if (plan.ring.value_or(1) != 1) run.reject("plan.ring", "ring attention is not implemented; the ring's size is 1");
-  if (plan.zero.value_or(1) > 1) run.reject("plan.zero", "stages 0 and 1 are implemented");
-  if (plan.tiling.value_or(false)) run.reject("plan.tiling", "sequence tiling is not implemented");
-  if (plan.recompute && plan.recompute != "none" && plan.recompute != "sequence-aware") {
-    run.reject("plan.recompute", "\"sequence-aware\" and \"none\" are implemented");
+codegen::Pins pins_of(const RunFile& run, int64_t ranks) {
+  const RunFile::Plan& plan = run.plan;
+  if (ranks % plan.sequence.value_or(1) != 0)
+    run.reject("plan.sequence", fmt::format("it must divide the {} ranks", ranks));
+  if (const int64_t sharing = plan.sequence.value_or(ranks); sharing % plan.ring.value_or(1) != 0) {
+    run.reject("plan.ring", fmt::format("it must divide the {} ranks that share a sequence", sharing));
   }
+  codegen::Pins pins{plan.sequence, plan.ring, plan.zero, std::nullopt, plan.tiling};
+  if (plan.recompute) {
+    pins.recompute = static_cast<codegen::Policy>(std::ranges::find(kPolicies, *plan.recompute) - kPolicies.begin());
+    pins.recompute_fully = !run.hardware.memory;
+  }
+  return pins;
 }
 
-Plan plan_for(const RunFile& run, const Config& config, const Hardware& hardware, int64_t sequence_ranks,
-              const codegen::PassObserver& observer) {
-  const codegen::Mesh mesh(hardware.ranks / sequence_ranks, sequence_ranks);
-  const RunFile::Optimizer& optimizer = run.optimizer;
-  Plan plan{.hardware = hardware,
-            .shape = {round_up(run.training.global_batch_size, mesh.data_ranks()),
-                      round_up(run.training.seq_len, sequence_ranks),
-                      run.training.dtype.value_or(hardware.target.is_gpu() ? DType::bf16 : DType::f32)},
-            .options = {.target = hardware.target,
-                        .mesh = mesh,
-                        .optimizer = {optimizer.betas[0], optimizer.betas[1], optimizer.eps, optimizer.weight_decay,
-                                      std::isfinite(optimizer.max_grad_norm) ? optimizer.max_grad_norm : 0},
-                        .split_state = run.plan.zero.value_or(1) == 1,
-                        .recompute = run.plan.recompute != "none",
-                        .memory = hardware.memory}};
-  TracedModel traced = trace_model(find_architecture(config), config, plan.shape);
-  plan.vocabulary = traced.vocabulary;
-  plan.step = compile_step(std::move(traced.graph), plan.options, observer);
-  return plan;
-}
+/// A plan without its step, and the compiler that can make one.
+struct Planner {
+  Planner(const RunFile& run, const Config& config)
+      : run(run), plan{hardware_for(run)}, compiler(problem_for(config)) {}
+  Planner(const Planner&) = delete;
+
+  codegen::Problem problem_for(const Config& config) {
+    if (run.training.seq_len > kLongestLength)
+      run.reject("training.seq_len", fmt::format("the limit is {}", kLongestLength));
+    load_plugin(run);
+    const Hardware& hardware = plan.hardware;
+    const RunFile::Optimizer& optimizer = run.optimizer;
+    plan.dtype = run.training.dtype.value_or(hardware.target.is_gpu() ? DType::bf16 : DType::f32);
+    const auto trace = [this, &config](int64_t batch, int64_t length) {
+      TracedModel traced = trace_model(find_architecture(config), config, {batch, length, plan.dtype});
+      plan.vocabulary = traced.vocabulary;
+      return std::move(traced.graph);
+    };
+    return {.trace = trace,
+            .batch = run.training.global_batch_size,
+            .length = run.training.seq_len,
+            .optimizer = {optimizer.betas[0], optimizer.betas[1], optimizer.eps, optimizer.weight_decay,
+                          std::isfinite(optimizer.max_grad_norm) ? optimizer.max_grad_norm : 0},
+            .target = hardware.target,
+            .ranks = hardware.ranks,
+            .device_bytes = hardware.memory.value_or(INT64_MAX),
+            .host_bytes = run.hardware.offload};
+  }
+
+  template <class Search>
+  auto explore(const Search& search) {
+    try {
+      return search(compiler, pins_of(run, plan.hardware.ranks));
+    } catch (const codegen::ShardingError& error) {
+      run.reject(run.plan.sequence ? "plan.sequence" : "plan.ring", error.what());
+    }
+  }
+
+  const RunFile& run;
+  Plan plan;
+  codegen::Compiler compiler;
+};
 
 }  // namespace
 
 Plan make_plan(const RunFile& run, const Config& config, const codegen::PassObserver& observer) {
-  refuse_unsupported(run);
-  load_plugin(run);
-  const Hardware hardware = hardware_for(run);
-  const int64_t most = run.plan.sequence.value_or(hardware.ranks);
-  if (hardware.ranks % most != 0)
-    run.reject("plan.sequence", fmt::format("it must divide the {} ranks", hardware.ranks));
-
-  // As many ranks share a sequence as the model allows.
-  for (int64_t sequence_ranks = most;; --sequence_ranks) {
-    if (hardware.ranks % sequence_ranks != 0) continue;
-    try {
-      return plan_for(run, config, hardware, sequence_ranks, observer);
-    } catch (const codegen::ShardingError& error) {
-      if (run.plan.sequence || sequence_ranks == 1) run.reject("plan.sequence", error.what());
-    }
-  }
+  Planner planner(run, config);
+  planner.plan.step = planner.compiler.compile(planner.explore(codegen::search), observer);
+  return std::move(planner.plan);
 }
 
-void require_fit(const RunFile& run, const Plan& plan) {
+Plan make_plan(const RunFile& run, const Config& config, const codegen::Choices& choices) {
+  Planner planner(run, config);
+  planner.plan.step = planner.compiler.compile(choices);
+  return std::move(planner.plan);
+}
+
+int64_t longest_length(RunFile run, const Config& config) {
+  // Bisection, by ratio until the bounds are near.
+  int64_t fitting = 0;
+  int64_t too_long = kLongestLength / kLengthStep + 1;
+  while (too_long - fitting > 1) {
+    const int64_t middle = too_long > 4 * fitting ? std::llround(std::sqrt(std::max<int64_t>(fitting, 1) * too_long))
+                                                  : (fitting + too_long) / 2;
+    run.training.seq_len = middle * kLengthStep;
+    (Planner(run, config).explore(codegen::anything_fits) ? fitting : too_long) = middle;
+  }
+  return fitting * kLengthStep;
+}
+
+void require_fit(const RunFile& run, const Config& config, const Plan& plan) {
   if (plan.fits()) return;
-  run.reject("hardware.memory",
-             fmt::format("the smallest plan takes {} on each rank, {} too much. `plan --max-seq-len` finds what fits",
-                         format_size(plan.device_bytes()), format_size(plan.device_bytes() - *plan.hardware.memory)));
+  const int64_t longest = run.training.seq_len > kLengthStep ? longest_length(run, config) : 0;
+  const int64_t allowed = *plan.hardware.memory;
+  run.reject(
+      "hardware.memory",
+      fmt::format("the smallest plan for {} tokens takes {} on each rank, {} more than the {} there is. {}",
+                  run.training.seq_len, format_size(plan.device_bytes()), format_size(plan.device_bytes() - allowed),
+                  format_size(allowed),
+                  longest > 0 ? fmt::format("The longest sequence that fits is {}", longest)
+                              : fmt::format("Not even {} tokens fit; add ranks or hardware.offload", kLengthStep)));
+}
+
+int64_t zero_stage(const RunFile& run, const Plan& plan) {
+  return run.plan.zero.value_or(plan.step.choices.recompute.weights ? 3 : 1);
+}
+
+std::string recompute_policy(const RunFile& run, const Plan& plan) {
+  const codegen::Recomputation& how = plan.step.choices.recompute;
+  const bool nothing = how.policy == codegen::Policy::sequence_aware && how.depth == 0 && how.kept_inputs == 0;
+  return run.plan.recompute.value_or(std::string(kPolicies[nothing ? 0 : static_cast<size_t>(how.policy)]));
 }
 
 }  // namespace autosp::runtime

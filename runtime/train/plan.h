@@ -3,7 +3,7 @@
 
 #include <autosp/config.h>
 
-#include "codegen/pipeline.h"
+#include "codegen/search.h"
 #include "dsl/model/trace_model.h"
 #include "runtime/train/hardware.h"
 
@@ -11,21 +11,32 @@ namespace autosp::runtime {
 
 struct Plan {
   Hardware hardware;
-  /// The run's batch and length, padded so that they divide among the ranks.
-  StepShape shape;
+  DType dtype = DType::f32;
   int64_t vocabulary = 0;
-  codegen::StepOptions options;
   codegen::CompiledStep step;
 
-  int64_t device_bytes() const { return step.program.arena_bytes; }
-  bool fits() const { return !hardware.memory || device_bytes() <= *hardware.memory; }
+  int64_t device_bytes() const { return step.program.device_bytes; }
+  int64_t host_bytes() const { return step.program.host_bytes; }
+  bool fits() const { return step.fits; }
 };
 
-/// Loads the run's plug-in, traces the model that `config` describes, and compiles its step. A plan that does not fit
-/// is returned like any other.
+/// Loads the run's plug-in, traces the model that `config` describes, and searches for the fastest plan. If nothing
+/// fits, the smallest plan is returned like any other.
 Plan make_plan(const RunFile& run, const Config& config, const codegen::PassObserver& observer = {});
 
-/// Refuses a plan that exceeds `hardware.memory`.
-void require_fit(const RunFile& run, const Plan& plan);
+/// The plan with the given choices, whatever the run file pins.
+Plan make_plan(const RunFile& run, const Config& config, const codegen::Choices& choices);
+
+inline constexpr int64_t kLengthStep = 1024;
+
+/// The longest multiple of kLengthStep for which the run has a plan that fits, or 0.
+int64_t longest_length(RunFile run, const Config& config);
+
+/// Refuses a plan that does not fit, with the shortfall and the longest sequence that does.
+void require_fit(const RunFile& run, const Config& config, const Plan& plan);
+
+/// A choice as [plan] spells it.
+int64_t zero_stage(const RunFile& run, const Plan& plan);
+std::string recompute_policy(const RunFile& run, const Plan& plan);
 
 }  // namespace autosp::runtime

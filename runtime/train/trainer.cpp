@@ -37,14 +37,16 @@ Trainer::Trainer(const RunFile& run, const Plan& plan, const WeightSource& weigh
     });
     executor_.write(optimizer_names::first_moment(weight.name), 0);
     executor_.write(optimizer_names::second_moment(weight.name), 0);
+    if (plan.step.passes > 1) executor_.write(codegen::gradient_name(weight.name), 0);
   }
 }
 
-void Trainer::write_tokens(const std::string& name, const std::vector<int32_t>& values, int32_t padding) {
+void Trainer::write_tokens(const std::string& name, const std::vector<int32_t>& values, int32_t padding, int64_t pass) {
   const int64_t length = run_.training.seq_len;
   executor_.write<int32_t>(name, [&](int64_t first, std::span<int32_t> elements) {
     for (int64_t i = 0; i < std::ssize(elements); ++i) {
-      const auto [sequence, token] = std::div(first + i, plan_.shape.length);
+      const auto [row, token] = std::div(first + i, plan_.step.length);
+      const int64_t sequence = pass * plan_.step.batch + row;
       const bool real = sequence < run_.training.global_batch_size && token < length;
       elements[i] = real ? values[sequence * length + token] : padding;
     }
@@ -56,17 +58,21 @@ StepMetrics Trainer::step(const Batch& batch) {
   StepMetrics metrics{.step = ++steps_taken_, .target_tokens = batch.target_count};
   metrics.lr = learning_rate(run_.optimizer, metrics.step, run_.training.steps);
 
-  write_tokens(names::kTokens, batch.tokens, 0);
-  write_tokens(names::kLabels, batch.targets, kNoTarget);
-  write_tokens(names::kPositions, batch.positions, 0);
   const auto write = [&](const std::string& name, double value) { executor_.write(name, static_cast<float>(value)); };
   write(names::kLossScale, 1.0 / static_cast<double>(std::max<int64_t>(batch.target_count, 1)));
   write(optimizer_names::kLearningRate, metrics.lr);
   write(optimizer_names::kFirstCorrection, 1 - std::pow(run_.optimizer.betas[0], metrics.step));
   write(optimizer_names::kSecondCorrection, 1 - std::pow(run_.optimizer.betas[1], metrics.step));
-  executor_.run();
+  for (int64_t pass = 0; pass < plan_.step.passes; ++pass) {
+    write_tokens(names::kTokens, batch.tokens, 0, pass);
+    write_tokens(names::kLabels, batch.targets, kNoTarget, pass);
+    write_tokens(names::kPositions, batch.positions, 0, pass);
+    write(optimizer_names::kAccumulate, pass > 0 ? 1 : 0);
+    executor_.run_pass();
+    metrics.loss += executor_.read(names::kLoss);
+  }
+  executor_.run_update();
 
-  metrics.loss = executor_.read(names::kLoss);
   metrics.grad_norm = executor_.read(optimizer_names::kGradNorm);
   metrics.step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   metrics.tokens_per_s = static_cast<double>(batch.tokens.size()) / metrics.step_s;

@@ -29,7 +29,7 @@ class Trainer {
   void read_gradient(const codegen::Weight& weight, std::span<float> elements);
 
  private:
-  void write_tokens(const std::string& name, const std::vector<int32_t>& values, int32_t padding);
+  void write_tokens(const std::string& name, const std::vector<int32_t>& values, int32_t padding, int64_t pass);
 
   const RunFile& run_;
   const Plan& plan_;

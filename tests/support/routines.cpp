@@ -92,7 +92,7 @@ Buffers complete(const kernels::Routine& routine, Buffers buffers) {
 Buffers run(const TestDevice& device, const kernels::Routine& routine, Buffers buffers) {
   buffers = complete(routine, std::move(buffers));
   // All ones, so that a float read from it is NaN.
-  const std::vector<std::byte> guard(tile::kParameterAlignment, std::byte{0xff});
+  const std::vector<std::byte> guard(256, std::byte{0xff});
   runtime::Workload workload{.kernels = routine.kernels};
   for (size_t i = 0; i < workload.kernels.size(); ++i) workload.kernels[i].name += fmt::format("_{}", i);
   std::vector<int64_t> offsets;

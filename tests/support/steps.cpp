@@ -18,6 +18,10 @@ runtime::Plan plan_of(const RunFile& run, const codegen::PassObserver& observer)
   return runtime::make_plan(run, ModelFolder(run).config(), observer);
 }
 
+runtime::Plan plan_of(const RunFile& run, const codegen::Choices& choices) {
+  return runtime::make_plan(run, ModelFolder(run).config(), choices);
+}
+
 Graph graph_after(std::string_view pass, const RunFile& run) {
   Graph kept;
   plan_of(run, [&](std::string_view name, const Graph& graph) {

@@ -14,6 +14,8 @@ RunFile run_of(const std::string& model_type, std::vector<std::string> overrides
 
 runtime::Plan plan_of(const RunFile& run, const codegen::PassObserver& observer = {});
 
+runtime::Plan plan_of(const RunFile& run, const codegen::Choices& choices);
+
 /// The run's graph after one of the compiler's passes.
 Graph graph_after(std::string_view pass, const RunFile& run);
 

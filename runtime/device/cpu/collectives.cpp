@@ -68,21 +68,28 @@ void combine(const Exchange& exchange, std::span<const Address> sources, ThreadP
 SharedMemoryCollectives::SharedMemoryCollectives(int ranks, std::vector<Partition> partitions)
     : partitions_(std::move(partitions)), offered_(ranks) {}
 
-void SharedMemoryCollectives::exchange(int rank, const Exchange& exchange, ThreadPool& pool) {
-  const Partition& partition = partitions_.at(exchange.partition);
+void SharedMemoryCollectives::exchange(int rank, std::span<const Exchange> parts, ThreadPool& pool) {
+  const Collective kind = parts.front().kind;
+  const Partition& partition = partitions_.at(parts.front().partition);
   const auto group = std::ranges::find_if(partition, [&](const auto& g) { return std::ranges::count(g, rank) > 0; });
-  ensure(group != partition.end(), "rank {} is in no group of partition {}", rank, exchange.partition);
+  ensure(group != partition.end(), "rank {} is in no group of partition {}", rank, parts.front().partition);
+  const int64_t place = std::ranges::find(*group, rank) - group->begin();
 
-  const bool one_chunk_in = exchange.kind == Collective::all_gather || exchange.kind == Collective::all_reduce;
-  const int64_t chunk = one_chunk_in ? 0 : std::ranges::find(*group, rank) - group->begin();
-  const int64_t offset = chunk * exchange.chunk_elements * bytes_of(exchange.dtype);
-  if (exchange.kind == Collective::keep_own) return combine(exchange, std::array{exchange.from + offset}, pool);
+  std::vector<int> senders = *group;
+  if (kind == Collective::keep_own) senders = {rank};
+  if (kind == Collective::pass_on) senders = {(*group)[(place + group->size() - 1) % group->size()]};
+  const bool one_chunk_in =
+      kind == Collective::all_gather || kind == Collective::all_reduce || kind == Collective::pass_on;
 
-  offered_[rank] = exchange.from;
+  offered_[rank].assign(parts.begin(), parts.end());
   barrier();
-  std::vector<Address> sources;
-  for (const int peer : *group) sources.push_back(offered_[peer] + offset);
-  combine(exchange, sources, pool);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const int64_t offset = one_chunk_in ? 0 : place * parts[i].chunk_elements * bytes_of(parts[i].dtype);
+    std::vector<Address> sources;
+    sources.reserve(senders.size());
+    for (const int sender : senders) sources.push_back(offered_[sender].at(i).from + offset);
+    combine(parts[i], sources, pool);
+  }
   barrier();
 }
 

@@ -16,7 +16,7 @@ class SharedMemoryCollectives {
   SharedMemoryCollectives(int ranks, std::vector<Partition> partitions);
 
   /// Called on each rank's thread. Sums go in the group's order, and those of bf16 are rounded once.
-  void exchange(int rank, const Exchange& exchange, ThreadPool& pool);
+  void exchange(int rank, std::span<const Exchange> parts, ThreadPool& pool);
   /// Returns when every rank has called it.
   void barrier();
   /// Makes every barrier, waiting or to come, throw.
@@ -24,7 +24,7 @@ class SharedMemoryCollectives {
 
  private:
   std::vector<Partition> partitions_;
-  std::vector<Address> offered_;  // by rank
+  std::vector<std::vector<Exchange>> offered_;  // by rank
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -28,6 +28,7 @@ struct Shared {
   std::vector<LoadedKernel> kernels;
   int64_t scratch_bytes = 0;  // for each thread
   std::deque<Pages> arenas;
+  std::deque<Pages> host_arenas;
 };
 
 class CpuDevice final : public Device {
@@ -40,6 +41,10 @@ class CpuDevice final : public Device {
         pool_(shared.threads) {}
 
   Address arena() const override { return reinterpret_cast<Address>(shared_.arenas.at(rank_).data()); }
+
+  std::byte* host_arena() const override { return shared_.host_arenas.at(rank_).data(); }
+  void offload(std::byte* to, Address from, int64_t bytes) override { download(std::span(to, bytes), from); }
+  void reload(Address to, const std::byte* from, int64_t bytes) override { upload(to, std::span(from, bytes)); }
 
   void upload(Address to, std::span<const std::byte> from) override {
     std::copy(from.begin(), from.end(), reinterpret_cast<std::byte*>(to));
@@ -60,8 +65,8 @@ class CpuDevice final : public Device {
     });
   }
 
-  void exchange(const Exchange& exchange, Stream /*stream*/) override {
-    shared_.collectives.exchange(rank_, exchange, pool_);
+  void exchange_all(std::span<const Exchange> parts, Stream /*stream*/) override {
+    shared_.collectives.exchange(rank_, parts, pool_);
   }
 
   void record(int event, Stream /*stream*/) override { events_.at(event) = std::chrono::steady_clock::now(); }
@@ -90,7 +95,10 @@ class CpuPlatform final : public Platform {
       shared_.scratch_bytes =
           std::max(shared_.scratch_bytes, round_up(code[i].scratch_bytes, codegen::kScratchAlignment));
     }
-    for (int rank = 0; rank < workload.ranks; ++rank) shared_.arenas.emplace_back(workload.arena_bytes);
+    for (int rank = 0; rank < workload.ranks; ++rank) {
+      shared_.arenas.emplace_back(workload.arena_bytes);
+      shared_.host_arenas.emplace_back(workload.host_bytes);
+    }
   }
 
   std::unique_ptr<Device> open(int rank) override {

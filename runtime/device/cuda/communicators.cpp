@@ -98,17 +98,21 @@ void Communicators::abort() {
   for (ncclComm_t handle : handles()) threads.emplace_back(nccl_->ncclCommAbort.unchecked, handle);
 }
 
-void Communicators::exchange(int rank, const Exchange& exchange, CUstream stream) {
-  const Member& member = members_.at(exchange.partition).at(rank);
-  const int64_t bytes = exchange.chunk_elements * bytes_of(exchange.dtype);
+void Communicators::exchange(int rank, std::span<const Exchange> parts, CUstream stream) {
+  const Member& member = members_.at(parts.front().partition).at(rank);
   meet();
-  if (bytes == 0) return;
-  if (exchange.kind == Collective::keep_own || member.group_size == 1) {
-    return api_.cuMemcpyDtoDAsync(exchange.to, exchange.from + member.position * bytes, bytes, stream);
+  if (parts.front().kind == Collective::keep_own || member.group_size == 1) {
+    for (const Exchange& part : parts) {
+      const int64_t bytes = part.chunk_elements * bytes_of(part.dtype);
+      api_.cuMemcpyDtoDAsync(part.to, part.from + member.position * bytes, bytes, stream);
+    }
+    return;
   }
   const std::shared_lock lock(in_use_);
   check();
-  issue(member, exchange, stream);
+  nccl_->group([&] {
+    for (const Exchange& part : parts) issue(member, part, stream);
+  });
 }
 
 void Communicators::issue(const Member& member, const Exchange& exchange, CUstream stream) const {
@@ -124,13 +128,17 @@ void Communicators::issue(const Member& member, const Exchange& exchange, CUstre
       return nccl.ncclReduceScatter(from, to, count, type, ncclSum, member.communicator, stream);
     case Collective::all_to_all:
       // ncclAlltoAll is too recent to rely on.
-      return nccl.group([&] {
-        for (int peer = 0; peer < member.group_size; ++peer) {
-          const Address chunk = peer * count * bytes_of(exchange.dtype);
-          nccl.ncclSend(pointer(exchange.from + chunk), count, type, peer, member.communicator, stream);
-          nccl.ncclRecv(pointer(exchange.to + chunk), count, type, peer, member.communicator, stream);
-        }
-      });
+      for (int peer = 0; peer < member.group_size; ++peer) {
+        const Address chunk = peer * count * bytes_of(exchange.dtype);
+        nccl.ncclSend(pointer(exchange.from + chunk), count, type, peer, member.communicator, stream);
+        nccl.ncclRecv(pointer(exchange.to + chunk), count, type, peer, member.communicator, stream);
+      }
+      return;
+    case Collective::pass_on: {
+      const int size = member.group_size;
+      nccl.ncclSend(from, count, type, (member.position + 1) % size, member.communicator, stream);
+      return nccl.ncclRecv(to, count, type, (member.position + size - 1) % size, member.communicator, stream);
+    }
     case Collective::keep_own: internal_error("keep_own sends nothing");
   }
 }

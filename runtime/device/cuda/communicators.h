@@ -25,7 +25,7 @@ class Communicators {
 
   /// Returns when every rank has called it.
   void meet();
-  void exchange(int rank, const Exchange& exchange, CUstream stream);
+  void exchange(int rank, std::span<const Exchange> parts, CUstream stream);
 
   /// Stops the exchanges that are running. From then on the calls above, and `check`, throw.
   void abort();

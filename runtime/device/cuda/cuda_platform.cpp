@@ -75,6 +75,7 @@ class CudaPlatform final : public Platform {
         kernels_(compile_all(workload.kernels, target)),
         communicators_(driver, api_, gpus_, workload.partitions),
         arena_bytes_(workload.arena_bytes),
+        host_bytes_(workload.host_bytes),
         events_(workload.events) {
     for (const tile::Kernel& kernel : workload.kernels) launches_.push_back({kernel.grid, kernel.parameters.size()});
   }
@@ -91,6 +92,7 @@ class CudaPlatform final : public Platform {
   std::vector<Launch> launches_;
   Communicators communicators_;
   int64_t arena_bytes_;
+  int64_t host_bytes_;
   int events_;
 };
 
@@ -100,6 +102,16 @@ class CudaDevice final : public Device {
       : platform_(platform), api_(platform.api_), gpu_(platform.gpus_[rank]), rank_(rank) {}
 
   Address arena() const override { return gpu_.arena(); }
+
+  std::byte* host_arena() const override { return gpu_.host_arena(); }
+
+  void offload(std::byte* to, Address from, int64_t bytes) override {
+    api_.cuMemcpyDtoHAsync(to, from, bytes, gpu_.stream(Stream::to_host));
+  }
+
+  void reload(Address to, const std::byte* from, int64_t bytes) override {
+    api_.cuMemcpyHtoDAsync(to, from, bytes, gpu_.stream(Stream::to_device));
+  }
 
   void upload(Address to, std::span<const std::byte> from) override {
     if (!from.empty()) api_.cuMemcpyHtoDAsync(to, from.data(), from.size(), gpu_.stream(Stream::compute));
@@ -123,9 +135,9 @@ class CudaDevice final : public Device {
 
   // Exchanges run in the order of their issue even on different streams: two that a GPU could start in either order
   // can deadlock.
-  void exchange(const Exchange& exchange, Stream stream) override {
+  void exchange_all(std::span<const Exchange> parts, Stream stream) override {
     if (exchanging_ && exchanging_ != stream) api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.exchanged(), 0);
-    platform_.communicators_.exchange(rank_, exchange, gpu_.stream(stream));
+    platform_.communicators_.exchange(rank_, parts, gpu_.stream(stream));
     api_.cuEventRecord(gpu_.exchanged(), gpu_.stream(stream));
     exchanging_ = stream;
   }
@@ -134,8 +146,7 @@ class CudaDevice final : public Device {
   void wait(int event, Stream stream) override { api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.event(event), 0); }
 
   void synchronize() override {
-    finish(Stream::compute);
-    finish(Stream::communication);
+    for (int stream = 0; stream < kStreams; ++stream) finish(static_cast<Stream>(stream));
   }
 
   double seconds_between(int start_event, int end_event) override {
@@ -165,7 +176,7 @@ class CudaDevice final : public Device {
 std::unique_ptr<Device> CudaPlatform::open(int rank) {
   Gpu& gpu = gpus_.at(rank);
   gpu.make_current();
-  gpu.prepare(kernels_, arena_bytes_, events_);
+  gpu.prepare(kernels_, arena_bytes_, host_bytes_, events_);
   communicators_.meet();
   return std::make_unique<CudaDevice>(*this, rank);
 }

@@ -19,6 +19,7 @@ Gpu::~Gpu() {
   for (CUevent event : events_) api_.cuEventDestroy.unchecked(event);
   if (exchanged_) api_.cuEventDestroy.unchecked(exchanged_);
   for (CUmodule module : modules_) api_.cuModuleUnload.unchecked(module);
+  if (host_arena_) api_.cuMemFreeHost.unchecked(host_arena_);
   if (arena_) api_.cuMemFree.unchecked(arena_);
   api_.cuCtxSetCurrent.unchecked(nullptr);
   api_.cuDevicePrimaryCtxRelease.unchecked(device_);
@@ -54,9 +55,9 @@ void Gpu::load(const codegen::PtxKernel& kernel) {
                           static_cast<int>(kernel.shared_bytes));
 }
 
-void Gpu::prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_bytes, int events) {
+void Gpu::prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_bytes, int64_t host_bytes, int events) {
   for (const codegen::PtxKernel& kernel : kernels) load(kernel);
-  for ([[maybe_unused]] const Stream kind : {Stream::compute, Stream::communication}) {
+  while (streams_.size() < kStreams) {
     CUstream stream = nullptr;
     api_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
     streams_.push_back(stream);
@@ -75,6 +76,14 @@ void Gpu::prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_byt
                 arena_bytes, ordinal_, free_bytes());
   }
   api_.cuMemAlloc.check(result);
+
+  if (host_bytes == 0) return;
+  const CUresult pinned = api_.cuMemHostAlloc.unchecked(&host_arena_, host_bytes, 0);
+  if (pinned == CUDA_ERROR_OUT_OF_MEMORY) {
+    input_error("the host cannot pin the {} bytes that GPU {} would offload. Lower hardware.offload", host_bytes,
+                ordinal_);
+  }
+  api_.cuMemHostAlloc.check(pinned);
 }
 
 }  // namespace autosp::runtime::cuda

@@ -20,10 +20,11 @@ class Gpu {
   void make_current() const { api_.cuCtxSetCurrent(context_); }
   /// These two need the context to be current.
   int64_t free_bytes() const;
-  void prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_bytes, int events);
+  void prepare(std::span<const codegen::PtxKernel> kernels, int64_t arena_bytes, int64_t host_bytes, int events);
 
   CUdevice device() const { return device_; }
   CUdeviceptr arena() const { return arena_; }
+  std::byte* host_arena() const { return static_cast<std::byte*>(host_arena_); }
   CUfunction function(int kernel) const { return functions_.at(kernel); }
   CUstream stream(Stream stream) const { return streams_.at(static_cast<size_t>(stream)); }
   CUevent event(int event) const { return events_.at(event); }
@@ -38,6 +39,7 @@ class Gpu {
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUdeviceptr arena_ = 0;
+  void* host_arena_ = nullptr;
   std::vector<CUmodule> modules_;
   std::vector<CUfunction> functions_;
   std::vector<CUstream> streams_;

@@ -76,6 +76,8 @@ struct CudaApi {
   AUTOSP_ENTRY(cuMemGetInfo);
   AUTOSP_ENTRY(cuMemAlloc);
   AUTOSP_ENTRY(cuMemFree);
+  AUTOSP_ENTRY(cuMemHostAlloc);
+  AUTOSP_ENTRY(cuMemFreeHost);
   AUTOSP_ENTRY(cuMemcpyHtoDAsync);
   AUTOSP_ENTRY(cuMemcpyDtoHAsync);
   AUTOSP_ENTRY(cuMemcpyDtoDAsync);

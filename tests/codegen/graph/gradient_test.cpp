@@ -70,11 +70,8 @@ TEST_CASE("a step is the same on any ranks") {
 
 TEST_CASE("a step is the same without fusion") {
   const RunFile run = run_of("every_op");
-  runtime::Plan plan = plan_of(run);
-  const size_t fused_steps = plan.step.program.steps.size();
-  plan.options.fuse = false;
-  plan.step = compile_step(graph_after("trace", run), plan.options);
-  CHECK(plan.step.program.steps.size() > fused_steps * 3 / 2);
+  const runtime::Plan plan = plan_of(run, {.micro_batch = 2, .fuse = false});
+  CHECK(plan.step.program.steps.size() > plan_of(run, {.micro_batch = 2}).step.program.steps.size() * 3 / 2);
   CHECK(difference(first_step(run, plan), first_step(run)) < 1e-5);
 }
 

@@ -62,7 +62,7 @@ TEST_CASE("what cannot be sharded is refused at the model's line") {
 }
 
 TEST_CASE("resharding takes a tensor from any placement to any other") {
-  const Mesh mesh(2, 6);
+  const Mesh mesh(2, 6, 2);
   const Shape whole{12, 12, 12};
   std::mt19937 random(1);
   for (int round = 0; round < 30; ++round) {
@@ -72,6 +72,9 @@ TEST_CASE("resharding takes a tensor from any placement to any other") {
     for (int axis = 0; axis < mesh.axes(); ++axis) {
       from.push_back(static_cast<int>(random() % 5) - 2);
       to.push_back(static_cast<int>(random() % 4) - 1);
+      for (Placement* placement : {&from, &to}) {
+        if (mesh.is_ring_axis(axis) && placement->back() >= 0 && random() % 2 == 0) placement->back() += kStriped;
+      }
       if (from.back() == kPartial) copies *= static_cast<float>(mesh.size(axis));
     }
     CAPTURE(from, to);
@@ -82,12 +85,13 @@ TEST_CASE("resharding takes a tensor from any placement to any other") {
     }
     KernelLibrary library({});
     Program program = lower(fuse(graph), mesh, {{"x", from}, {"y", to}}, library);
-    join_streams(program, 0);
+    join_streams(program, false);
     plan_memory(program);
+    library.link(program);
 
     runtime::Executor executor(program, runtime::DeviceKind::cpu, {});
     executor.write<float>("x", [](int64_t first, std::span<float> x) { std::iota(x.begin(), x.end(), first); });
-    executor.run();
+    executor.run_pass();
     std::vector<float> got(count_of(whole));
     executor.read("y", got);
     std::vector<float> expected(got.size());

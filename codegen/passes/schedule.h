@@ -1,0 +1,13 @@
+// Reorders a graph so that collectives are few and early. Lowering sends neighbours of one kind as one exchange.
+#pragma once
+
+#include "dsl/graph/graph.h"
+
+namespace autosp::codegen {
+
+/// Weights are gathered in buckets of at least `bucket_bytes`, each a bucket ahead of its use. Other collectives wait
+/// for each other until heavy work needs one of them, which brings Q, K and V together, or until gradients fill a
+/// bucket.
+Graph schedule(Graph graph, int64_t bucket_bytes);
+
+}  // namespace autosp::codegen

@@ -1,0 +1,20 @@
+// An op that needs the whole sequence can still be cut along its other factors: attention's heads. Both passes here
+// work on the forward graph of one device, so gradients, all-to-alls and recomputation follow from them by the usual
+// means.
+#pragma once
+
+#include "dsl/graph/graph.h"
+
+namespace autosp::codegen {
+
+/// The largest divisor of `ranks` among which all such ops divide as they are.
+int64_t ranks_that_divide_heads(const Graph& graph, int64_t ranks);
+
+/// Adds heads of zeros until they divide among `ranks`, and drops their results.
+Graph pad_heads(Graph graph, int64_t ranks);
+
+/// Runs each such op in up to `pieces` parts, one after another, each of which still divides among `ranks`. The cut
+/// spreads to the producers and users that can follow it, so a part has its own slice of the projections' weights.
+Graph split_heads(Graph graph, int64_t ranks, int64_t pieces);
+
+}  // namespace autosp::codegen
