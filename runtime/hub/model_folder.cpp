@@ -55,6 +55,7 @@ void set_leaves(Config& config, const std::string& key, const Json& value, const
       set_leaves(config, key.empty() ? item.key() : key + "." + item.key(), item.value(), place);
     }
   }
+  if (value.is_null()) config.set_null(key);
   if (value.is_boolean()) config.set(key, value.get<bool>(), place);
   if (value.is_number_integer()) config.set(key, value.get<int64_t>(), place);
   if (value.is_number_float()) config.set(key, value.get<double>(), place);

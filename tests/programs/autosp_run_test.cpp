@@ -99,13 +99,13 @@ TEST_CASE("wrong input gets one message and status 2, and nothing is written") {
       {"", "A run file is required"},
       {"absent.toml", "absent.toml"},
       {kLlama + "--training.seq_lem=8", "did you mean training.seq_len?"},
-      {kLlama + "--model.model_type=lama", "no such architecture. Known: llama"},
+      {kLlama + "--model.model_type=lama", "no such architecture. Known: llama, mistral"},
       {kLlama + "--model.hidden_size=32", "model.embed_tokens.weight"},
       {kLlama + "--model.num_key_value_heads=3", "num_key_value_heads = 3: it must divide"},
       {kLlama + "--model.plugin=absent.so", "model.plugin"},
       {kLlama + "--data.files=rows.jsonl", "rows.jsonl:2"},
       {kLlama + "--hardware.ranks=4 --plan.sequence=3", "it must divide the 4 ranks"},
-      {kLlama + "--hardware.memory=1MiB", "the smallest plan takes"},
+      {kLlama + "--hardware.memory=1MiB", "the smallest plan for 128 tokens takes"},
       {kLlama + "--hardware.device=cuda-sim --hardware.arch=sm_70", "the choices are sm_80"},
       {kLlama + "--hardware.device=cuda --hardware.ranks=64", "GPU"},
   }));
@@ -129,6 +129,8 @@ TEST_CASE("plan prints JSON whether or not it fits, and finds the longest sequen
   const Outcome longer =
       autosp_run(folder, plan + fmt::format("--training.seq_len={}", fitting["seq_len"].get<int>() + 1024));
   CHECK(longer.status == 2);
+  CHECK_THAT(longer.errors, mentions("more than the 400.00 MiB there is") &&
+                                mentions("The longest sequence that fits is " + fitting["seq_len"].dump()));
   CHECK(Json::parse(longer.out)["fits"] == false);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -23,6 +24,10 @@ class Config {
 
   /// True for a value, and for a table or list that holds one.
   bool has(const std::string& key) const;
+
+  /// For the few keys whose null differs from their default.
+  bool is_null(const std::string& key) const { return nulls_.contains(key); }
+  void set_null(const std::string& key) { nulls_.insert(key); }
 
   /// A whole number of at least 1.
   int64_t size(const std::string& key) const;
@@ -50,6 +55,7 @@ class Config {
 
   std::string origin_;
   std::map<std::string, Entry> entries_;
+  std::set<std::string> nulls_;
 };
 
 }  // namespace autosp

@@ -1,7 +1,9 @@
 // A model that uses every op, so that each gradient meets finite differences, and each dimension rule meets one rank.
 #include <cmath>
+#include <random>
 
 #include "tests/support/catch.h"
+#include "tests/support/reference.h"
 #include "tests/support/steps.h"
 
 using namespace autosp;
@@ -66,6 +68,45 @@ TEST_CASE("a step is the same on any ranks") {
   INFO(ranks.front());
   CHECK(difference(first_step(run_of("every_op", ranks)), first_step(run_of("every_op", {"--plan.recompute=none"}))) <
         1e-4);
+}
+
+TEST_CASE("a step is the same under any choices") {
+  // A multiple of all ranks and tiles: this model's weights and means depend on the length, padding included.
+  const auto run_on = [](int ranks, bool offload) {
+    return run_of("every_op", {"--training.seq_len=192", "--hardware.ranks=" + std::to_string(ranks),
+                               "--hardware.memory=1", offload ? "--hardware.offload=1GiB" : "--hardware.offload=0"});
+  };
+  const StepResult plain = first_step(run_on(1, false), plan_of(run_on(1, false), {.micro_batch = 2}));
+  std::mt19937 random(4);
+  const auto pick = [&](const std::vector<int>& options) { return options[random() % options.size()]; };
+  for (int round = 0; round < 8; ++round) {
+    const int data = pick({1, 1, 2});
+    const int ring = pick({1, 2});
+    const int sequence = ring * pick({1, 2, 3});
+    const codegen::Choices choices{.mesh = {data, sequence, ring},
+                                   .micro_batch = pick({1, 2}),
+                                   .head_pieces = pick({1, 2, 3}),
+                                   .split_state = pick({0, 1}) == 1,
+                                   .recompute = {static_cast<codegen::Policy>(pick({0, 1, 2, 3})), pick({1, 100}),
+                                                 pick({0, 1}), pick({0, 1}) == 1},
+                                   .tiles = pick({1, 2, 2}),
+                                   .overlap = pick({0, 1}) == 1};
+    const RunFile run = run_on(data * sequence, pick({0, 1}) == 1);
+    CAPTURE(round);
+    CHECK(difference(first_step(run, plan_of(run, choices)), plain) < 1e-4);
+  }
+}
+
+TEST_CASE("a deep model is the same with its layer inputs rebuilt") {
+  const RunFile run = read_run_file(
+      reference_run_file("llama"),
+      {"--hardware.device=cpu", "--hardware.ranks=2", "--model.num_hidden_layers=9", "--training.seq_len=64"});
+  const codegen::Choices lean{
+      .mesh = {1, 2},
+      .head_pieces = 2,
+      .recompute = {GENERATE(codegen::Policy::sequence_aware, codegen::Policy::layer), 100, 1, true},
+      .tiles = 2};
+  CHECK(difference(first_step(run, plan_of(run, lean)), first_step(run)) < 1e-4);
 }
 
 TEST_CASE("a step is the same without fusion") {

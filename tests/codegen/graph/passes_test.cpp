@@ -40,7 +40,7 @@ bool has_group(const Graph& graph, const std::vector<std::string_view>& ops) {
 }  // namespace
 
 TEST_CASE("sharding finds Ulysses and ZeRO-1") {
-  const Graph graph = graph_after("shard", workload("llama-3.1-8b"));
+  const Graph graph = graph_after("shard", workload("llama-3.1-8b", {"--plan.zero=1"}));
   CHECK(count(graph, "all_to_all", Phase::forward) == 4 * 32);
   CHECK(count(graph, "all_to_all", Phase::backward) == 4 * 32);
   CHECK(count(graph, "reduce_scatter", Phase::backward) == 9 * 32 + 3);
@@ -101,7 +101,7 @@ TEST_CASE("resharding takes a tensor from any placement to any other") {
 }
 
 TEST_CASE("recomputation redoes matmuls in regions, and never attention") {
-  const Graph graph = graph_after("recompute", workload("llama-3.1-8b"));
+  const Graph graph = graph_after("recompute", workload("llama-3.1-8b", {"--hardware.memory=32GiB"}));
   CHECK(count(graph, "linear", Phase::recompute) >= 2 * 31);
   CHECK(count(graph, "attention", Phase::recompute) == 0);
   CHECK_THAT(to_string(graph), mentions("recompute region 32 {"));
@@ -109,10 +109,63 @@ TEST_CASE("recomputation redoes matmuls in regions, and never attention") {
 
 TEST_CASE("a tighter budget gets a smaller plan that recomputes more") {
   const runtime::Plan roomy = plan_of(workload("bench-small", {"--hardware.memory=8GiB"}));
-  const runtime::Plan tight = plan_of(workload("bench-small", {"--hardware.memory=800MiB"}));
+  const runtime::Plan tight = plan_of(workload("bench-small", {"--hardware.memory=400MiB"}));
   CHECK(roomy.step.work.recomputed_flops == 0);
   CHECK(roomy.device_bytes() > *tight.hardware.memory);
   CHECK(tight.fits());
+  CHECK(tight.step.work.recomputed_flops > 0);
+  CHECK(tight.step.work.seconds > roomy.step.work.seconds);
+}
+
+TEST_CASE("attention is recomputed only when nothing else fits") {
+  const runtime::Plan keeping =
+      plan_of(workload("bench-small", {"--hardware.memory=1", "--plan.recompute=sequence-aware"}));
+  const auto within = [](int64_t bytes) {
+    return plan_of(workload("bench-small", {"--hardware.memory=" + std::to_string(bytes)}));
+  };
+  const runtime::Plan enough = within(keeping.device_bytes());
+  CHECK((enough.fits() && !enough.step.work.attention_recomputed));
+  const runtime::Plan short_of_it = within(keeping.device_bytes() - 1);
+  CHECK((short_of_it.fits() && short_of_it.step.work.attention_recomputed));
+}
+
+TEST_CASE("with tiling, neither the logits nor the MLP's interior ever exist whole") {
+  const runtime::Plan plan = plan_of(
+      workload("llama-3.1-8b", {"--training.seq_len=1048576", "--model.num_hidden_layers=4", "--hardware.memory=1"}));
+  constexpr int64_t kMlpBytes = int64_t{1048576} / 8 * 14336 * 2;
+  CHECK(std::ranges::max(plan.step.program.buffers, {}, &Buffer::bytes).bytes < kMlpBytes);
+}
+
+TEST_CASE("heads in parts lower the peak, and rebuilt layer inputs lower it further") {
+  const RunFile run = workload("llama-3.1-8b", {"--training.seq_len=2097152", "--model.num_hidden_layers=8"});
+  Choices choices{.mesh = {1, 8}, .recompute = {Policy::sequence_aware, INT32_MAX}, .tiles = 64};
+  constexpr int64_t kHidden = int64_t{2097152} / 8 * 4096 * 2;
+  const int64_t plain = plan_of(run, choices).device_bytes();
+  choices.head_pieces = 4;
+  const int64_t in_parts = plan_of(run, choices).device_bytes();
+  choices.recompute.kept_inputs = 1;
+  const runtime::Plan rebuilt = plan_of(run, choices);
+  CHECK(in_parts <= plain - kHidden / 2);
+  CHECK(rebuilt.device_bytes() <= in_parts - 3 * kHidden);
+  CHECK_FALSE(rebuilt.step.work.attention_recomputed);
+}
+
+TEST_CASE("Q, K and V travel together, and weights and gradients in buckets beside compute") {
+  const RunFile run = workload("llama-3.1-8b");
+  const Choices eager{.mesh = {1, 8}, .recompute = {.weights = true}};
+  Choices scheduled = eager;
+  scheduled.overlap = true;
+  const runtime::Plan plan = plan_of(run, scheduled);
+  std::map<Collective, std::vector<size_t>> parts;
+  for (const Step& step : plan.step.program.steps) {
+    if (const auto* exchange = std::get_if<Exchange>(&step.work))
+      parts[exchange->kind].push_back(exchange->parts.size());
+  }
+  // Q, K and V, and their gradients.
+  CHECK(std::ranges::count(parts[Collective::all_to_all], 3) == 2 * 32);
+  CHECK(parts[Collective::reduce_scatter].size() < 291 * 2 / 3);
+  CHECK(parts[Collective::all_gather].size() < 2 * 291 / 2);
+  CHECK(plan.step.work.seconds < plan_of(run, eager).step.work.seconds);
 }
 
 TEST_CASE("the minimum cut is the least of all cuts") {
@@ -140,7 +193,7 @@ TEST_CASE("the minimum cut is the least of all cuts") {
 }
 
 TEST_CASE("fusion makes epilogues and row kernels, and identical layers share them") {
-  const Graph graph = graph_after("fuse", workload("bench-small"));
+  const Graph graph = graph_after("fuse", workload("bench-small", {"--plan.tiling=false"}));
   CHECK(has_group(graph, {"linear", "silu"}));
   CHECK(has_group(graph, {"linear", "add"}));
   CHECK(has_group(graph, {"linear_input_gradient", "mul", "silu_gradient"}));

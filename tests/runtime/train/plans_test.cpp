@@ -1,0 +1,148 @@
+// The reference runs under the plans that long sequences need.
+#include <algorithm>
+#include <cstdlib>
+#include <random>
+
+#include <fmt/format.h>
+
+#include "tests/support/catch.h"
+#include "tests/support/reference.h"
+#include "tests/support/steps.h"
+
+using namespace autosp;
+using namespace autosp::testing;
+
+namespace {
+
+using Overrides = std::vector<std::string>;
+
+struct Combination {
+  std::string name;
+  int ranks = 1;
+  int ring = 1;
+  int zero = 1;
+  bool offload = false;
+};
+
+/// Every case on 1, 2, 3, 4 and 8 ranks under Ulysses, a ring and both, at every ZeRO stage, with and without offload.
+std::vector<Combination> all_combinations() {
+  std::vector<Combination> all;
+  for (const char* name : {"llama", "llama-prime-length", "llama-prompt-masked", "llama-padded", "llama-packed",
+                           "llama-long", "llama-9-heads", "mistral"}) {
+    for (const int ranks : {1, 2, 3, 4, 8}) {
+      for (int ring = 1; ring <= ranks; ++ring) {
+        for (int rest = 0; rest < 8 && ranks % ring == 0; ++rest)
+          all.push_back({name, ranks, ring, rest / 2, rest % 2 == 1});
+      }
+    }
+  }
+  return all;
+}
+
+runtime::Plan plan_with(const std::string& name, Overrides overrides) {
+  overrides.insert(overrides.begin(), "--hardware.device=cpu");
+  return plan_of(read_run_file(reference_run_file(name), overrides));
+}
+
+/// Adds the smallest budget that has a plan, times `slack`.
+Overrides with_tight_budget(const std::string& name, Overrides overrides, double slack = 1) {
+  overrides.emplace_back("--hardware.memory=1");
+  const auto least = static_cast<double>(plan_with(name, overrides).device_bytes());
+  overrides.back() = fmt::format("--hardware.memory={:.0f}", least * slack);
+  return overrides;
+}
+
+/// Attention is recomputed at the very tightest, so the tightest budget without that is tried too.
+void check(const Combination& c) {
+  for (const bool keep_attention : {false, true}) {
+    Overrides overrides{fmt::format("--hardware.ranks={}", c.ranks), fmt::format("--plan.sequence={}", c.ranks),
+                        fmt::format("--plan.ring={}", c.ring), fmt::format("--plan.zero={}", c.zero),
+                        c.offload ? "--hardware.offload=1GiB" : "--hardware.offload=0"};
+    if (keep_attention) overrides.emplace_back("--plan.recompute=sequence-aware");
+    overrides = with_tight_budget(c.name, overrides);
+    CHECK((plan_with(c.name, overrides).host_bytes() > 0) == c.offload);
+    check_reference(c.name, overrides);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("plans: a sample of the reference runs at their tightest budgets") {
+  std::vector<Combination> all = all_combinations();
+  std::mt19937 random(3);
+  // Each case gets its turn, since they are in order.
+  constexpr size_t kSamples = 24;
+  const size_t stretch = all.size() / kSamples;
+  for (size_t i = 0; i < kSamples; ++i) check(all[i * stretch + random() % stretch]);
+}
+
+TEST_CASE("plans: all of the reference runs at their tightest budgets", "[.][all-plans]") {
+  // AUTOSP_TEST_CASE divides the work among processes.
+  const char* only = std::getenv("AUTOSP_TEST_CASE");
+  for (const Combination& combination : all_combinations()) {
+    if (!only || combination.name == only) check(combination);
+  }
+}
+
+TEST_CASE("plans: the baselines") {
+  for (const std::string policy : {"pointwise", "layer"}) {
+    const Overrides overrides{"--hardware.ranks=2", "--plan.recompute=" + policy, "--plan.tiling=false"};
+    const runtime::Plan plan = plan_with("mistral", overrides);
+    CHECK(plan.step.work.attention_recomputed == (policy == "layer"));
+    CHECK((plan.step.work.recomputed_flops > 0) == (policy == "layer"));
+    check_reference("mistral", overrides);
+  }
+}
+
+TEST_CASE("plans: gradients accumulate over data ranks, with their state on the host") {
+  const Overrides overrides =
+      with_tight_budget("llama-padded", {"--hardware.ranks=6", "--plan.sequence=2", "--hardware.offload=1GiB"});
+  CHECK(plan_with("llama-padded", overrides).step.passes == 2);
+  check_reference("llama-padded", overrides);
+}
+
+TEST_CASE("plans: a ring of eight stays as close in bfloat16 as one rank must") {
+  check_reference("llama-packed", {"--hardware.ranks=8", "--plan.ring=8", "--training.dtype=bfloat16"});
+}
+
+TEST_CASE("plans: any heads and any length on any ranks") {
+  const auto [heads, kv_heads, ranks, length] =
+      GENERATE(table<int, int, int, int>({{28, 4, 8, 37}, {9, 3, 2, 37}, {4, 1, 4, 37}, {6, 2, 4, 7}, {4, 2, 4, 1}}));
+  Overrides overrides{
+      "--hardware.device=cpu", "--model.num_hidden_layers=1", fmt::format("--model.num_attention_heads={}", heads),
+      fmt::format("--model.num_key_value_heads={}", kv_heads), fmt::format("--training.seq_len={}", length)};
+  const auto step = [&] { return first_step(read_run_file(reference_run_file("llama"), overrides)); };
+  StepResult one = step();
+  // A lone token attends to itself whatever its query and key are, so their gradients are only rounding.
+  if (length == 1)
+    std::erase_if(one.gradients, [](const auto& g) {
+      return g.first.ends_with("q_proj.weight") || g.first.ends_with("k_proj.weight");
+    });
+  overrides.insert(overrides.end(),
+                   {fmt::format("--hardware.ranks={}", ranks), fmt::format("--plan.sequence={}", ranks)});
+  CHECK(difference(step(), one) < 1e-4);
+  for (const int ring : {1, ranks}) {
+    overrides.push_back(fmt::format("--plan.ring={}", ring));
+    CHECK(difference(step(), one) < 1e-4);
+  }
+}
+
+#ifdef AUTOSP_CUDA
+TEST_CASE("plans: a ring, ZeRO-3 and offload on simulated GPUs, with streams in varied orders") {
+  const int seed = GENERATE(1, 2, 3);
+  const std::string name = seed == 2 ? "mistral" : "llama-packed";
+  const int ranks = seed == 3 ? 4 : 2;
+  const Overrides overrides = with_tight_budget(
+      name,
+      {"--hardware.device=cuda-sim", "--training.dtype=bfloat16", fmt::format("--hardware.ranks={}", ranks),
+       fmt::format("--plan.sequence={}", ranks), "--plan.ring=2", "--plan.zero=3", "--plan.recompute=sequence-aware",
+       "--hardware.offload=1GiB"},
+      1.8);
+  const runtime::Plan plan = plan_with(name, overrides);
+  CHECK(plan.host_bytes() > 0);
+  CHECK(plan.step.choices.overlap);
+  setenv("AUTOSP_SIM_SEED", std::to_string(seed).c_str(), 1);
+  check_reference(name, overrides);
+  unsetenv("AUTOSP_SIM_SEED");
+}
+#endif
