@@ -57,9 +57,10 @@ if(AUTOSP_CUDA)
 endif()
 
 # Whole training steps, in this process and through autosp-run.
-add_library(autosp_test_steps STATIC support/steps.cpp support/reference.cpp)
+add_library(autosp_test_steps STATIC support/steps.cpp support/reference.cpp support/plan_verifier.cpp
+  support/kernel_reach.cpp)
 target_link_libraries(autosp_test_steps PUBLIC autosp_runtime autosp_test_support)
-autosp_test(step_tests FOLDERS codegen/graph runtime/train LIBRARIES autosp_test_steps autosp_models)
+autosp_test(step_tests FOLDERS codegen/graph runtime/plan runtime/train LIBRARIES autosp_test_steps autosp_models)
 autosp_test(program_tests FOLDERS programs LIBRARIES autosp_formats)
 add_library(gated_attention MODULE plugin/gated_attention.cpp)
 target_link_libraries(gated_attention PRIVATE autosp::dsl)

@@ -1,0 +1,112 @@
+// The planner's programs meet the verifier: the longest that the documentation states, and small ones of every kind.
+
+#include <random>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "tests/support/catch.h"
+#include "tests/support/files.h"
+#include "tests/support/plan_verifier.h"
+#include "tests/support/steps.h"
+
+namespace autosp::testing {
+namespace {
+
+void check_long_plan(const std::string& model, int64_t length, const std::string& setting) {
+  const RunFile run = read_run_file(source_dir() / "bench/workloads" / model / "model.toml",
+                                    {fmt::format("--training.seq_len={}", length), setting});
+  const runtime::Plan plan = plan_of(run);
+  CHECK(plan.device_bytes() <= int64_t{76} << 30);
+  CHECK(plan.host_bytes() <= run.hardware.offload);
+  CHECK_FALSE(plan.step.work.attention_recomputed);
+  CHECK(plan.step.work.recomputed_flops <= 0.15 * plan.step.work.useful_flops);
+  CHECK_NOTHROW(verify_plan(plan.step.program));
+}
+
+TEST_CASE("the 3B model has a true plan for 1,572,864 tokens under ZeRO-1") {
+  check_long_plan("llama-3.2-3b", 1572864, "--plan.zero=1");
+}
+
+TEST_CASE("the 8B model has a true plan for 786,432 tokens under ZeRO-1") {
+  check_long_plan("llama-3.1-8b", 786432, "--plan.zero=1");
+}
+
+TEST_CASE("the 13B model has a true plan for 307,200 tokens under ZeRO-1") {
+  check_long_plan("llama-2-13b", 307200, "--plan.zero=1");
+}
+
+TEST_CASE("the 8B model has a true plan for 1,048,576 tokens without offload") {
+  check_long_plan("llama-3.1-8b", 1048576, "--hardware.offload=0");
+}
+
+TEST_CASE("the 8B model has a true plan for 5,242,880 tokens with offload") {
+  check_long_plan("llama-3.1-8b", 5242880, "--hardware.offload=200GiB");
+}
+
+/// The means that a plan uses.
+std::set<std::string> features_of(const runtime::Plan& plan) {
+  const codegen::Choices& choices = plan.step.choices;
+  const std::pair<const char*, bool> features[] = {{"ring", choices.mesh.ring_ranks() > 1},
+                                                   {"Ulysses", choices.mesh.ulysses_ranks() > 1},
+                                                   {"ZeRO-3", choices.recompute.weights},
+                                                   {"accumulation", plan.step.passes > 1},
+                                                   {"tiling", choices.tiles > 1},
+                                                   {"head pieces", choices.head_pieces > 1},
+                                                   {"overlap", choices.overlap},
+                                                   {"offload", plan.host_bytes() > 0}};
+  std::set<std::string> used;
+  for (const auto& [name, is_used] : features) {
+    if (is_used) used.insert(name);
+  }
+  return used;
+}
+
+TEST_CASE("small plans are true, from the roomiest budget to the tightest") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < 16; ++seed) {
+    std::mt19937 random(seed);
+    const auto pick = [&]<class T>(std::initializer_list<T> options) {
+      return options.begin()[random() % options.size()];
+    };
+    const int sequence = pick({1, 2, 3, 4});
+    const int kv_heads = pick({1, 2, 3});
+    std::vector<std::string> settings{"--model.vocab_size=300",
+                                      "--model.intermediate_size=200",
+                                      "--model.head_dim=16",
+                                      fmt::format("--model.num_key_value_heads={}", kv_heads),
+                                      fmt::format("--model.num_attention_heads={}", kv_heads * pick({1, 2, 4})),
+                                      fmt::format("--model.hidden_size={}", pick({48, 96})),
+                                      fmt::format("--model.num_hidden_layers={}", pick({1, 2, 4})),
+                                      fmt::format("--model.tie_word_embeddings={}", pick({false, true})),
+                                      fmt::format("--training.seq_len={}", pick({1, 37, 1000, 8192, 20001})),
+                                      fmt::format("--training.global_batch_size={}", pick({1, 2, 5})),
+                                      fmt::format("--hardware.ranks={}", sequence * pick({1, 2})),
+                                      fmt::format("--hardware.offload={}", pick({"0", "1GiB"})),
+                                      fmt::format("--plan.sequence={}", sequence),
+                                      fmt::format("--plan.ring={}", pick({1, sequence % 2 == 0 ? 2 : 1, sequence})),
+                                      fmt::format("--plan.zero={}", pick({0, 1, 2, 3}))};
+    if (seed % 2 == 1) {
+      settings.insert(settings.end(),
+                      {"--hardware.device=cuda-sim", pick({"--hardware.arch=sm_80", "--hardware.arch=sm_90"})});
+    }
+    CAPTURE(seed, settings);
+    RunFile run = run_of("llama", settings);
+    const auto check = [&](int64_t budget) {
+      CAPTURE(budget);
+      run.hardware.memory = budget;
+      const runtime::Plan plan = plan_of(run);
+      CHECK_NOTHROW(verify_plan(plan.step.program));
+      seen.merge(features_of(plan));
+      return plan.device_bytes();
+    };
+    const int64_t most = check(int64_t{1} << 40);
+    const int64_t least = check(1);
+    check(least + (most - least) / pick({2, 4, 16}));
+  }
+  CHECK(seen == std::set<std::string>{"ring", "Ulysses", "ZeRO-3", "accumulation", "tiling", "head pieces", "overlap",
+                                      "offload"});
+}
+
+}  // namespace
+}  // namespace autosp::testing
