@@ -9,7 +9,8 @@
 namespace autosp::codegen {
 namespace {
 
-constexpr int64_t kMostHeadPieces = 4;
+/// Beyond this, what a part holds is small beside the residual stream and its gradient.
+constexpr int64_t kMostHeadPieces = 5;
 /// Differences in estimated time below this are noise, and do not pay for more memory.
 constexpr double kWorthwhile = 0.02;
 

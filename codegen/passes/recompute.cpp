@@ -59,7 +59,7 @@ void Recomputer::find_layers() {
   int busy_until = 0;
   std::vector<int> waists;  // since the last attention
   for (int i = 0; i < std::ssize(last_use); ++i) {
-    if (!graph_.nodes[i].op->recomputable && !waists.empty()) {
+    if (is_forward(graph_.nodes[i]) && !graph_.nodes[i].op->recomputable && !waists.empty()) {
       layer_inputs_.push_back(waists.back());
       kept_[waists.back()] = true;
       waists.clear();
@@ -183,6 +183,7 @@ class Recomputer::Cloner {
         const size_t before = graph_.nodes.size();
         for (ValueId& input : node.inputs) input = available(input, clones_);
         if (graph_.nodes.size() > before) ++region_;
+        if (!node.op->recomputable) forget_cheap_clones();
       }
       graph_.nodes.push_back(std::move(node));
     }
@@ -196,6 +197,16 @@ class Recomputer::Cloner {
     if (dropped_[node] || redone_[node]) return false;
     return !is_forward(nodes_[node]) || !from_.follows_tokens(node) || stored_[node] || from_.kept_[node] ||
            nodes_[node].op->is_source();
+  }
+
+  /// Memory peaks in attention's backward pass, so what one cheap op makes of a kept value is made again after it.
+  void forget_cheap_clones() {
+    std::erase_if(clones_, [&](const auto& entry) {
+      const Node& node = nodes_[from_.owner_of(entry.first)];
+      return from_.from_tokens_[entry.first] && node.op->block.emit && !node.op->flops &&
+             std::ranges::all_of(node.inputs,
+                                 [&](ValueId v) { return !from_.from_tokens_[v] || !redone_[from_.owner_of(v)]; });
+    });
   }
 
   ValueId available(ValueId value, Clones& clones) {

@@ -30,6 +30,7 @@ const Op kAttentionGradient{
     .whole = "s d",
     .around_ring = ring_attention_gradient,
     .flops = [](const Call& call) { return 5 * attention_product_flops(call); },
+    .recomputable = false,
     .routine =
         [](kernels::Routine& routine, const Call& call) {
           const auto& b = routine.buffers;

@@ -37,7 +37,8 @@ void backward(kernels::Routine& routine, const Call& call) {
 }
 
 const Op kRound{.name = "attention_round", .flops = flops<2>, .recomputable = false, .routine = forward};
-const Op kRoundGradient{.name = "attention_round_gradient", .flops = flops<5>, .routine = backward};
+const Op kRoundGradient{
+    .name = "attention_round_gradient", .flops = flops<5>, .recomputable = false, .routine = backward};
 
 /// From two log-sums to their joint one, and the second's share of it.
 std::vector<Tile> join_masses(const Block& x) {

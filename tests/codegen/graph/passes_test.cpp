@@ -137,15 +137,15 @@ TEST_CASE("with tiling, neither the logits nor the MLP's interior ever exist who
 }
 
 TEST_CASE("heads in parts lower the peak, and rebuilt layer inputs lower it further") {
-  const RunFile run = workload("llama-3.1-8b", {"--training.seq_len=2097152", "--model.num_hidden_layers=8"});
+  const RunFile run = workload("llama-2-13b", {"--training.seq_len=2097152", "--model.num_hidden_layers=8"});
   Choices choices{.mesh = {1, 8}, .recompute = {Policy::sequence_aware, INT32_MAX}, .tiles = 64};
-  constexpr int64_t kHidden = int64_t{2097152} / 8 * 4096 * 2;
+  constexpr int64_t kHidden = int64_t{2097152} / 8 * 5120 * 2;
   const int64_t plain = plan_of(run, choices).device_bytes();
-  choices.head_pieces = 4;
+  choices.head_pieces = 5;
   const int64_t in_parts = plan_of(run, choices).device_bytes();
   choices.recompute.kept_inputs = 1;
   const runtime::Plan rebuilt = plan_of(run, choices);
-  CHECK(in_parts <= plain - kHidden / 2);
+  CHECK(in_parts <= plain - 2 * kHidden);
   CHECK(rebuilt.device_bytes() <= in_parts - 3 * kHidden);
   CHECK_FALSE(rebuilt.step.work.attention_recomputed);
 }
