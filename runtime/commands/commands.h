@@ -15,6 +15,8 @@ struct PlanRequest {
   bool json = false;
   /// Describe the longest sequence that fits, not the run's own.
   bool longest = false;
+  /// Where to draw the memory over the step, if anywhere.
+  Path svg;
 };
 
 void show_plan(const RunFile& run, const PlanRequest& request, std::FILE* out);

@@ -4,6 +4,7 @@
 
 #include "codegen/program/memory.h"
 #include "runtime/commands/commands.h"
+#include "runtime/commands/memory_chart.h"
 #include "runtime/formats/json.h"
 #include "runtime/formats/sizes.h"
 #include "runtime/hub/model_folder.h"
@@ -78,6 +79,11 @@ void print_text(const RunFile& run, const Config& config, const Plan& plan, std:
   fmt::print(out, "time       {:.3g} s a step, as the cost model estimates it\n", step.work.seconds);
 }
 
+std::string chart_title(const RunFile& run, const Config& config, const Plan& plan) {
+  return fmt::format("{}: {}; {} x {} tokens; {}", run.path.filename().string(), describe_model(config, plan),
+                     run.training.global_batch_size, run.training.seq_len, describe_ranks(plan));
+}
+
 }  // namespace
 
 std::string describe_ranks(const Plan& plan) {
@@ -112,6 +118,7 @@ void show_plan(const RunFile& run, const PlanRequest& request, std::FILE* out) {
   }
   const Plan plan = make_plan(shown, config);
   model.reject_unread(config);
+  if (!request.svg.empty()) write_file(request.svg, memory_chart(plan, chart_title(shown, config, plan)));
   request.json ? print_json(shown, plan, out) : print_text(shown, config, plan, out);
   std::fflush(out);
   require_fit(shown, config, plan);

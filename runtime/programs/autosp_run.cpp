@@ -42,6 +42,7 @@ int run_command(int argc, char** argv) {
   CLI::App* plan = command("plan", "Print what the compiler chose, and the memory that it takes");
   plan->add_flag("--json", request.json, "As one JSON object");
   plan->add_flag("--max-seq-len", request.longest, "For the longest sequence that fits in hardware.memory");
+  plan->add_option("--svg", request.svg, "Also draw the memory over the step, in this file");
   std::string folder;
   CLI::App* emit = command("emit", "Write the graph after each pass, and each kernel's tile IR, LLVM IR and PTX");
   emit->add_option("--out", folder, "The folder to write to")->required();
