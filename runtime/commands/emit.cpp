@@ -5,6 +5,7 @@
 #include "codegen/cpu/compile.h"
 #include "codegen/gpu/compile.h"
 #include "codegen/support/parallel.h"
+#include "codegen/tile/simplify.h"
 #include "dsl/support/check.h"
 #include "runtime/commands/commands.h"
 #include "runtime/hub/model_folder.h"
@@ -30,7 +31,7 @@ void emit(const RunFile& run, const Path& folder, std::FILE* out) {
   const Target& target = plan.hardware.target;
   codegen::parallel_for(std::ssize(kernels), [&](int64_t i) {
     const tile::Kernel& kernel = kernels[i];
-    write_file(folder / (kernel.name + ".tile"), tile::to_string(kernel));
+    write_file(folder / (kernel.name + ".tile"), tile::to_string(codegen::simplify(kernel)));
     if (!target.is_gpu()) return write_file(folder / (kernel.name + ".ll"), codegen::host_llvm_ir(kernel));
     const codegen::PtxKernel compiled = codegen::compile_ptx(kernel, target);
     write_file(folder / (kernel.name + ".ll"), compiled.llvm_ir);

@@ -10,6 +10,7 @@
 #include "runtime/formats/safetensors.h"
 #include "tests/support/catch.h"
 #include "tests/support/files.h"
+#include "tests/support/plan_verifier.h"
 #include "tests/support/steps.h"
 
 namespace autosp::testing {
@@ -38,6 +39,7 @@ void check_reference(const std::string& name, std::vector<std::string> overrides
   overrides.insert(overrides.begin(), "--hardware.device=cpu");
   overrides.insert(overrides.end(), {"--output.dir=" + output.path().string(), "--output.gradients=true"});
   const RunFile run = read_run_file(reference_run_file(name), overrides);
+  verify_plan(plan_of(run).step.program);
   std::FILE* log = std::tmpfile();
   runtime::train(run, log);
   std::fclose(log);

@@ -5,6 +5,7 @@
 
 #include "runtime/hub/model_folder.h"
 #include "tests/support/files.h"
+#include "tests/support/plan_verifier.h"
 
 namespace autosp::testing {
 
@@ -49,6 +50,7 @@ StepResult first_step(const RunFile& run, const runtime::WeightSource& weights) 
 }
 
 StepResult first_step(const RunFile& run, const runtime::Plan& plan, const runtime::WeightSource& weights) {
+  verify_plan(plan.step.program);
   runtime::Trainer trainer(run, plan, weights);
   StepResult result{trainer.step(random_batch(run, plan.vocabulary))};
   for (const codegen::Weight& weight : plan.step.weights) {
