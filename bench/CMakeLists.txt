@@ -7,3 +7,17 @@ add_test(NAME "autosp-bench reports a rate for one shape"
   COMMAND autosp-bench attention --seq 100 --heads 2 --kv-heads 1 --head-dim 16 --device cpu --benchmark_min_time=0.01)
 set_tests_properties("autosp-bench reports a rate for one shape" PROPERTIES
   PASS_REGULAR_EXPRESSION "attention_backward/f32/seq:100/.*FLOP=[0-9.]+[kMG]/s")
+
+add_executable(autosp-audit autosp_audit.cpp)
+target_link_libraries(autosp-audit PRIVATE autosp_runtime autosp_models CLI11::CLI11)
+if(AUTOSP_CUDA)
+  add_dependencies(autosp-audit autosp_sim)
+  function(autosp_walk length setting)
+    add_test(NAME "the simulator walks the 8B step of ${length} tokens"
+      COMMAND autosp-audit walk ${CMAKE_CURRENT_SOURCE_DIR}/workloads/llama-3.1-8b/model.toml
+        --training.seq_len=${length} ${setting})
+  endfunction()
+  autosp_walk(786432 --plan.zero=1)
+  autosp_walk(1048576 --hardware.offload=0)
+  autosp_walk(5242880 --hardware.offload=200GiB)
+endif()

@@ -68,6 +68,7 @@ set_target_properties(gated_attention PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJ
 add_dependencies(program_tests autosp-run gated_attention)
 if(AUTOSP_CUDA)
   target_compile_definitions(step_tests PRIVATE AUTOSP_CUDA)
+  add_dependencies(step_tests autosp_sim)
   target_compile_definitions(program_tests PRIVATE AUTOSP_CUDA)
 endif()
 if(TARGET autosp_test_ptxas)

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -217,6 +218,36 @@ TEST_CASE("asynchronous copies use pinned memory when they run, and pageable mem
   while (cuEventQuery(done) == CUDA_ERROR_NOT_READY) std::this_thread::yield();
   CHECK(Words(pinned + 1, pinned + 3) == Words{1, pageable});
   ok(cuMemFreeHost(memory));
+}
+
+TEST_CASE("a dry run checks every call, but runs no kernel and backs no memory") {
+  constexpr size_t kHuge = size_t{200} << 30;
+  const Machine machine({{"DRY_RUN", "1"}, {"MEMORY", std::to_string(kHuge)}}, 2);
+  const CUdeviceptr data = allocate(kHuge);
+  CHECK_THROWS_WITH(allocate(1), mentions("out of memory"));
+  void* pinned = nullptr;
+  ok(cuMemAllocHost(&pinned, kHuge));
+  const CUstream stream = new_stream();
+  ok(cuMemsetD8Async(data, 1, kHuge, stream));
+  ok(cuMemcpyDtoHAsync(pinned, data, kHuge, stream));
+  CHECK(cuMemcpyDtoHAsync(pinned, data + 1, kHuge, stream) == CUDA_ERROR_INVALID_VALUE);
+  CHECK(cuMemsetD8Async(data + 1, 1, kHuge, stream) == CUDA_ERROR_INVALID_VALUE);
+
+  std::string ptx = module_around("trap;");
+  const CUfunction function = load(ptx);
+  launch(function, 32, data + kHuge - 1, stream);
+  launch(function, 32, 7, stream);
+  CHECK_THROWS_WITH(launch(function, 32, data + kHuge), mentions("parameter 0 points out of bounds"));
+  CHECK_THROWS_WITH(launch(function, 2048, data), mentions("block x is 2048"));
+  CHECK_THROWS_WITH(launch(load(ptx.insert(ptx.find("argument"), ".ptr .global ")), 32, 7),
+                    mentions("not device memory"));
+  CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+  unsigned char resident = 1;
+  REQUIRE(mincore(static_cast<char*>(pinned) + kHuge / 2, 1, &resident) == 0);
+  CHECK((resident & 1) == 0);
+
+  machine.use(1);
+  CHECK_THROWS_WITH(launch(load(ptx), 32, data), mentions("belongs to device 0"));
 }
 
 TEST_CASE("a 2D copy follows its pitches and offsets") {

@@ -38,8 +38,8 @@ struct Rank {
 
 /// Returns what each rank threw, or "".
 std::vector<std::string> on_ranks(int ranks, const std::function<void(const Rank&)>& body,
-                                  const char* timeout = "120") {
-  const Machine machine({{"TIMEOUT", timeout}}, ranks);
+                                  const std::map<std::string, std::string>& settings = {}) {
+  const Machine machine(settings, ranks);
   ncclUniqueId world, twin;
   accepted(ncclGetUniqueId(&world));
   accepted(ncclGetUniqueId(&twin));
@@ -186,19 +186,18 @@ TEST_CASE("set-up while a peer is inside a collective is refused") {
 
 TEST_CASE("a rank is told when its peer faults, aborts or never comes") {
   const auto told = [](const std::function<void(const Rank&)>& peer, const char* timeout = "120") {
-    return on_ranks(
-        2,
-        [&](const Rank& r) {
-          if (r.index == 1) peer(r);
-          r.everyone.arrive_and_wait();
-          if (r.index == 1) return;
-          r.sum(1, r.world, r.stream);
-          cuStreamSynchronize(r.stream);
-          ncclResult_t state = ncclSuccess;
-          accepted(ncclCommGetAsyncError(r.world, &state));
-          accepted(state);
-        },
-        timeout)[0];
+    return on_ranks(2,
+                    [&](const Rank& r) {
+                      if (r.index == 1) peer(r);
+                      r.everyone.arrive_and_wait();
+                      if (r.index == 1) return;
+                      r.sum(1, r.world, r.stream);
+                      cuStreamSynchronize(r.stream);
+                      ncclResult_t state = ncclSuccess;
+                      accepted(ncclCommGetAsyncError(r.world, &state));
+                      accepted(state);
+                    },
+                    {{"TIMEOUT", timeout}})[0];
   };
   const auto faults = [](const Rank& r) {
     launch(load(module_around("trap;")), 1, 0, r.stream);
@@ -220,6 +219,23 @@ TEST_CASE("a collective's buffers are checked") {
         accepted(ncclSend(&host, 1, ncclFloat, 0, r.world, r.stream));
       },
       "not device memory");
+}
+
+TEST_CASE("a dry run moves no data, but still checks and matches collectives") {
+  const auto dry = [](const std::function<void(const Rank&)>& body) {
+    return on_ranks(2, body, {{"DRY_RUN", "1"}, {"MEMORY", std::to_string(size_t{1} << 40)}})[0];
+  };
+  const auto sum_of = [](size_t count, const Rank& r) {
+    r.sum(count, r.world, r.stream);
+    ok(cuCtxSynchronize());
+  };
+  CHECK_THAT(dry([&](const Rank& r) { sum_of(17, r); }), mentions("out of bounds"));
+  CHECK_THAT(dry([&](const Rank& r) { sum_of(1 + r.index, r); }), mentions("mismatch"));
+  CHECK(dry([&](Rank r) {
+          r.data = reinterpret_cast<float*>(allocate(size_t{1} << 39));
+          r.everyone.arrive_and_wait();
+          sum_of(size_t{1} << 37, r);
+        }).empty());
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace autosp::sim {
 namespace {
 
-Clique::Open open_exchange(const Call& call, Clique::Channel channel) {
+Clique::Open open_exchange(const Call& call, Clique::Channel channel, bool dry_run) {
   Clique& clique = *call.communicator->clique;
   const std::string signature = call.collective.signature();
   const auto exchange = std::make_shared<Exchange>();
@@ -23,7 +23,9 @@ Clique::Open open_exchange(const Call& call, Clique::Channel channel) {
     for (int rank = 0; rank < call.communicator->ranks(); ++rank) add_part(rank);
   }
   const auto parts = std::make_shared<std::vector<Collective>>(exchange->parts.size());
-  exchange->work = [parts] { perform(*parts); };
+  exchange->work = [parts, dry_run] {
+    if (!dry_run) perform(*parts);
+  };
   std::erase_if(clique.unfinished, [](const auto& other) { return other.expired(); });
   clique.unfinished.push_back(exchange);
   return {exchange, parts, signature, call.communicator->rank};
@@ -43,7 +45,7 @@ std::shared_ptr<Exchange> join(System& system, const Call& call, const Marker& r
   std::deque<Clique::Open>& queue = communicator.clique->open[channel];
   auto open =
       std::ranges::find_if(queue, [&](const Clique::Open& other) { return !other.exchange->parts[part].ready; });
-  if (open == queue.end()) open = queue.insert(queue.end(), open_exchange(call, channel));
+  if (open == queue.end()) open = queue.insert(queue.end(), open_exchange(call, channel, system.settings.dry_run));
   std::shared_ptr<Exchange> exchange = open->exchange;
 
   if (open->signature != collective.signature()) {

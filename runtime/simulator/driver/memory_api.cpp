@@ -41,10 +41,10 @@ CUresult copy(Rows to, Rows from, uint64_t width, uint64_t height, std::optional
     const bool overlaps = to.address - from.address < width || from.address - to.address < width;
     if (overlaps && to.address != from.address) refuse(CUDA_ERROR_INVALID_VALUE, "the two ranges of the copy overlap");
 
-    const bool staged = !source.allocation;
+    const bool staged = !source.allocation, dry_run = system.settings.dry_run;
     const auto staging = std::make_shared<std::vector<std::byte>>();
-    if (staged) {
-      if (!handle) system.wait(device, {system.enqueue(stream, {})}, lock);
+    if (staged && !handle) system.wait(device, {system.enqueue(stream, {})}, lock);
+    if (staged && !dry_run) {
       staging->resize(width * height);
       for (uint64_t row = 0; row < height; ++row) {
         std::memcpy(&(*staging)[row * width], source.bytes(row * from.pitch, width), width);
@@ -57,7 +57,7 @@ CUresult copy(Rows to, Rows from, uint64_t width, uint64_t height, std::optional
         std::memmove(target.bytes(row * to.pitch, width), source.bytes(row * from.pitch, width), width);
       }
     };
-    const Marker done = system.enqueue(stream, {.work = work});
+    const Marker done = system.enqueue(stream, dry_run ? Task{} : Task{.work = work});
     if (!target.allocation || (!handle && (to.on_host || (from.on_host && !staged)))) system.wait(device, {done}, lock);
   });
 }
@@ -96,7 +96,7 @@ CUresult fill(CUdeviceptr address, Element value, size_t count, CUstream handle)
     const auto work = [=] {
       std::fill_n(reinterpret_cast<Element*>(target.bytes(0, count * sizeof value)), count, value);
     };
-    system.enqueue(system.stream(handle, device), {.work = work});
+    system.enqueue(system.stream(handle, device), system.settings.dry_run ? Task{} : Task{.work = work});
   });
 }
 
@@ -155,7 +155,10 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
       refuse(CUDA_ERROR_INVALID_VALUE, "unknown flags {:#x}", flags);
     }
     Device& device = allocating_device(system, size);
-    const uint64_t address = system.memory.allocate(kHost, size)->address();
+    const std::shared_ptr<Allocation> allocation = system.memory.allocate(kHost, size);
+    const uint64_t address = allocation->address();
+    // The host uses its memory without asking, so it cannot be poisoned late.
+    if (!system.settings.dry_run) allocation->bytes(address, size);
     system.pinned[address] = &device;
     result = reinterpret_cast<void*>(address);
   });

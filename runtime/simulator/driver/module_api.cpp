@@ -75,6 +75,21 @@ void check_shape(const Launch& launch, const Function& function) {
   }
 }
 
+/// For a kernel that will not run. A parameter is a pointer if it is declared as one, or looks like a device address.
+void check_pointers(const Launch& launch, const GlobalMemory& memory) {
+  for (size_t i = 0; i < launch.kernel->parameters.size(); ++i) {
+    const Parameter& parameter = launch.kernel->parameters[i];
+    uint64_t address = 0;
+    if (parameter.size != sizeof address) continue;
+    std::memcpy(&address, &launch.parameters[parameter.offset], sizeof address);
+    if (!parameter.global_pointer && !is_device_address(address)) continue;
+    const std::shared_ptr<Allocation> allocation = memory.find(address);
+    if (allocation && (allocation->owner() == launch.device || allocation->owner() == kHost)) continue;
+    refuse(CUDA_ERROR_INVALID_VALUE, "kernel {}: parameter {} points out of bounds: {}", launch.kernel->name, i,
+           memory.describe(address, 1, launch.device));
+  }
+}
+
 std::vector<std::byte> gather_parameters(const Kernel& kernel, void** pointers, void** extra) {
   std::vector<std::byte> bytes(kernel.parameter_bytes);
   if (pointers && extra) refuse(CUDA_ERROR_INVALID_VALUE, "kernel {}: the parameters are given twice", kernel.name);
@@ -208,6 +223,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   .device = device.ordinal,
                   .reversed = system.settings.seed % 2 == 1};
     check_shape(launch, function);
+    if (system.settings.dry_run) {
+      check_pointers(launch, system.memory);
+      system.enqueue(system.stream(stream, device), {});
+      return;
+    }
     auto work = [launch = std::move(launch), &memory = system.memory] {
       try {
         run(launch, memory);

@@ -47,6 +47,7 @@ Settings read_settings() {
   return {.devices = static_cast<int>(number("AUTOSP_SIM_DEVICES", 8, kMostDevices)),
           .architecture = chosen,
           .memory = number("AUTOSP_SIM_MEMORY", static_cast<uint64_t>(chosen.memory_gib) << 30, uint64_t{1} << 44),
+          .dry_run = number("AUTOSP_SIM_DRY_RUN", 0, 1) == 1,
           .seed = number("AUTOSP_SIM_SEED", 0, UINT64_MAX),
           .timeout = std::chrono::seconds(number("AUTOSP_SIM_TIMEOUT", 120, 1000000))};
 }

@@ -29,6 +29,7 @@ struct Settings {
   int devices;
   Architecture architecture;
   uint64_t memory;
+  bool dry_run;  ///< Calls are checked and ordered, but no kernel runs and no data moves.
   uint64_t seed;
   std::chrono::seconds timeout;  ///< For a rank that may only be slow to join a collective.
 };

@@ -48,7 +48,8 @@ Kernel KernelBuilder::build(const ptx::Function& entry) && {
   frames_.push_back({&entry, 0, {Scope{}}});
   for (const ptx::Variable& parameter : entry.parameters) {
     const uint64_t offset = place(parameter, kernel_.parameter_bytes, kParameterLimit);
-    kernel_.parameters.push_back({static_cast<uint32_t>(offset), static_cast<uint32_t>(parameter.bytes())});
+    kernel_.parameters.push_back(
+        {static_cast<uint32_t>(offset), static_cast<uint32_t>(parameter.bytes()), parameter.global_pointer});
     bind(parameter, {.space = Space::param, .address = offset});
   }
   emit(entry.body);

@@ -32,10 +32,7 @@ bool is_device_address(uint64_t address) { return address >> 56 == kDeviceBase >
 
 Allocation::Allocation(int owner, uint64_t device_address, uint64_t size)
     : owner_(owner), address_(device_address), size_(size), storage_(reserve(size)), poisoned_(size / kChunk + 1) {
-  if (owner != kHost) return;
-  // The host uses its memory without asking, so it cannot be poisoned late.
-  address_ = reinterpret_cast<uint64_t>(storage_);
-  bytes(address_, size);
+  if (owner == kHost) address_ = reinterpret_cast<uint64_t>(storage_);
 }
 
 Allocation::~Allocation() { munmap(storage_, size_); }

@@ -98,6 +98,7 @@ struct Preset {
 struct Parameter {
   uint32_t offset;
   uint32_t size;
+  bool global_pointer;
 };
 
 struct Kernel {

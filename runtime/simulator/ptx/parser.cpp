@@ -214,7 +214,9 @@ class Parser {
     if (!std::has_single_bit(alignment) || alignment > 65536) unexpected("an alignment that is a small power of two");
     variable.alignment = alignment;
     if (take(".ptr")) {
-      if (space_named(peek().text)) ++position_;
+      const std::optional<Space> pointee = space_named(peek().text);
+      if (pointee) ++position_;
+      variable.global_pointer = pointee.value_or(Space::global) == Space::global;
       if (take(".align")) integer();
     }
     return variable;

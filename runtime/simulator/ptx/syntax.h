@@ -55,6 +55,7 @@ struct Variable {
   uint64_t elements = 1;
   uint64_t range = 0;  ///< `%r<8>` declares %r0 to %r7.
   bool external = false;
+  bool global_pointer = false;  ///< A parameter declared `.ptr` into global or generic memory.
   std::vector<Operand> initializer;
 
   uint64_t bytes() const { return elements * bytes_of(type); }

@@ -1,5 +1,7 @@
 // The planner's programs meet the verifier: the longest that the documentation states, and small ones of every kind.
 
+#include <cmath>
+#include <cstdlib>
 #include <random>
 #include <set>
 
@@ -107,6 +109,27 @@ TEST_CASE("small plans are true, from the roomiest budget to the tightest") {
   CHECK(seen == std::set<std::string>{"ring", "Ulysses", "ZeRO-3", "accumulation", "tiling", "head pieces", "overlap",
                                       "offload"});
 }
+
+#ifdef AUTOSP_CUDA
+TEST_CASE("simulated GPUs with exactly the planned memory complete a step, and with a byte less do not") {
+  RunFile run = run_of("llama", {"--model.vocab_size=64", "--model.hidden_size=32", "--model.intermediate_size=64",
+                                 "--model.num_attention_heads=2", "--model.num_hidden_layers=1",
+                                 "--hardware.device=cuda-sim", "--hardware.ranks=2", "--plan.sequence=2",
+                                 GENERATE("--hardware.offload=0", "--hardware.offload=1GiB")});
+  run.hardware.memory = 1;
+  const runtime::Plan plan = plan_of(run);
+  CHECK((plan.host_bytes() > 0) == (run.hardware.offload > 0));
+  double loss = 0;
+  setenv("AUTOSP_SIM_MEMORY", std::to_string(plan.device_bytes()).c_str(), 1);
+  CHECK_NOTHROW(loss = first_step(run, plan).metrics.loss);
+  // Small random weights give every token about the same chance.
+  CHECK(std::abs(loss - std::log(plan.vocabulary)) < 0.1);
+  setenv("AUTOSP_SIM_MEMORY", std::to_string(plan.device_bytes() - 1).c_str(), 1);
+  CHECK_THROWS_WITH(first_step(run, plan),
+                    mentions(fmt::format("the plan needs {} bytes on GPU", plan.device_bytes())));
+  unsetenv("AUTOSP_SIM_MEMORY");
+}
+#endif
 
 }  // namespace
 }  // namespace autosp::testing
