@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/passes/check_model.h"
 #include "codegen/passes/differentiate.h"
 #include "codegen/passes/fuse.h"
 #include "codegen/passes/schedule.h"
@@ -43,6 +44,13 @@ Work work_of(const Graph& graph, const Program& program, int64_t passes) {
 }
 
 }  // namespace
+
+Compiler::Compiler(Problem problem)
+    : problem_(std::move(problem)),
+      model_(problem_.trace(std::max<int64_t>(problem_.batch, 2), std::max<int64_t>(problem_.length, 2))),
+      library_(problem_.target) {
+  check_model(model_);
+}
 
 std::unique_ptr<Compiler::Front> Compiler::run_front(const Choices& choices, const PassObserver& after) const {
   const CompiledStep shape = shape_for(choices);

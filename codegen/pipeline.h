@@ -79,9 +79,11 @@ using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 /// Remembers what candidates have in common, so that a search can try many.
 class Compiler {
  public:
-  explicit Compiler(Problem problem) : problem_(std::move(problem)), library_(problem_.target) {}
+  explicit Compiler(Problem problem);
 
   const Problem& problem() const { return problem_; }
+  /// The forward graph, at a size that shows its structure.
+  const Graph& model() const { return model_; }
 
   /// A step that can run, verified after every pass.
   CompiledStep compile(const Choices& choices, const PassObserver& observer = {});
@@ -106,6 +108,7 @@ class Compiler {
   bool fits(const Program& program) const;
 
   Problem problem_;
+  Graph model_;
   KernelLibrary library_;
   std::map<std::tuple<Mesh, int64_t, int64_t, int64_t, bool>, std::unique_ptr<Front>> fronts_;
 };

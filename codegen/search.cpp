@@ -42,11 +42,17 @@ class Descent {
     const bool rebuilds = policy == Policy::sequence_aware || !pins_.recompute;
     lean.recompute = {policy, INT32_MAX, rebuilds ? 1 : 0, pins_.zero ? pins_.zero == 3 : mesh_.ranks() > 1};
 
-    // Splitting heads costs a little memory of its own, which only long sequences win back.
+    // Splitting heads and tiling both cost a little memory of their own, which only long sequences win back.
     best_ = evaluate(lean);
-    if (best_.fits || pins_.tiling == false) return best_;
-    lean.head_pieces = kMostHeadPieces;
-    if (const Outcome split = evaluate(lean); split.beats(best_)) best_ = split;
+    const auto consider = [&](int64_t head_pieces, int64_t tiles) {
+      Choices other = lean;
+      other.head_pieces = head_pieces;
+      other.tiles = tiles;
+      if (best_.fits || other == lean) return;
+      if (const Outcome outcome = evaluate(other); outcome.beats(best_)) best_ = outcome;
+    };
+    if (pins_.tiling != false) consider(kMostHeadPieces, lean.tiles);
+    if (!pins_.tiling) consider(1, 1);
     return best_;
   }
 
@@ -118,14 +124,14 @@ class Descent {
 };
 
 /// The most sequence ranks first. Where the heads do not divide among them, a ring or padded heads make up for it.
-std::vector<Mesh> meshes_for(const Problem& problem, const Pins& pins) {
-  const Graph model = problem.trace(problem.batch, std::max<int64_t>(problem.length, 2));
+std::vector<Mesh> meshes_for(const Compiler& compiler, const Pins& pins) {
+  const Problem& problem = compiler.problem();
   std::vector<Mesh> meshes;
   for (int64_t sequence = problem.ranks; sequence > 0; --sequence) {
     if (problem.ranks % sequence != 0 || sequence != pins.sequence.value_or(sequence) ||
         sequence % pins.ring.value_or(1) != 0)
       continue;
-    const int64_t ring = pins.ring.value_or(sequence / ranks_that_divide_heads(model, sequence));
+    const int64_t ring = pins.ring.value_or(sequence / ranks_that_divide_heads(compiler.model(), sequence));
     meshes.emplace_back(problem.ranks / sequence, sequence, ring);
     if (!pins.ring && ring > 1) meshes.emplace_back(problem.ranks / sequence, sequence, 1);
   }
@@ -133,7 +139,7 @@ std::vector<Mesh> meshes_for(const Problem& problem, const Pins& pins) {
 }
 
 Outcome explore(Compiler& compiler, const Pins& pins, bool for_speed) {
-  const std::vector<Mesh> meshes = meshes_for(compiler.problem(), pins);
+  const std::vector<Mesh> meshes = meshes_for(compiler, pins);
   std::optional<Outcome> best;
   std::exception_ptr refusal;
   // Attention is recomputed only if nothing else fits.

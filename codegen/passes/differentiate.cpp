@@ -32,9 +32,7 @@ Graph differentiate(Graph graph) {
   for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
     const std::optional<Tensor>& d = gradients[node->outputs[0]];
     if (node->op == &kParameter) {
-      const auto& name = node->get<std::string>("name");
-      if (!d) input_error("{}: the loss does not depend on the weight \"{}\"", place_of(node->context.where), name);
-      graph.results[gradient_name(name)] = builder.value_of(*d);
+      graph.results[gradient_name(node->get<std::string>("name"))] = builder.value_of(d.value());
       continue;
     }
     if (!d || !wanted[node->outputs[0]]) continue;

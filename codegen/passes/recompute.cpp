@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 #include <unordered_map>
 
 #include "codegen/support/min_cut.h"
@@ -56,24 +57,49 @@ void Recomputer::find_layers() {
       if (from_tokens_[input] && is_float(graph_.types[input].dtype)) last_use[owner_of(input)] = i;
     }
   }
+  std::vector<int> tail;
+  layer_inputs_ = waists_before_attentions(last_use, tail);
+
+  // An activation that many layers read, such as a skip from the embedding, hides their waists. It is simply kept.
+  for (;;) {
+    int longest = 0;
+    for (int i = 0; i < std::ssize(last_use); ++i)
+      longest = last_use[i] - i > last_use[longest] - longest ? i : longest;
+    std::vector<int> without = last_use;
+    without[longest] = 0;
+    std::vector<int> its_tail;
+    std::vector<int> inputs = waists_before_attentions(without, its_tail);
+    if (inputs.size() < 2 * (layer_inputs_.size() + 1)) break;
+    kept_[longest] = true;
+    std::tie(last_use, layer_inputs_, tail) = std::tuple(std::move(without), std::move(inputs), std::move(its_tail));
+  }
+  for (const int input : layer_inputs_) kept_[input] = true;
+
+  // The same goes for the last layer's output, lest that layer be redone while the logits are alive. Without attention,
+  // that is
+  // every layer.
+  const auto bytes = [&](int node) { return graph_.types[graph_.nodes[node].outputs[0]].bytes(); };
+  for (const int waist : tail) {
+    if (bytes(waist) <= bytes(layer_inputs_.empty() ? tail.front() : layer_inputs_.back())) kept_[waist] = true;
+  }
+}
+
+/// Leaves the waists after the last attention in `waists`.
+std::vector<int> Recomputer::waists_before_attentions(const std::vector<int>& last_use,
+                                                      std::vector<int>& waists) const {
+  std::vector<int> found;
   int busy_until = 0;
-  std::vector<int> waists;  // since the last attention
-  for (int i = 0; i < std::ssize(last_use); ++i) {
-    if (is_forward(graph_.nodes[i]) && !graph_.nodes[i].op->recomputable && !waists.empty()) {
-      layer_inputs_.push_back(waists.back());
-      kept_[waists.back()] = true;
+  for (int i = 0; i < std::ssize(last_use) && is_forward(graph_.nodes[i]); ++i) {
+    const Node& node = graph_.nodes[i];
+    if (!node.op->recomputable && !waists.empty()) {
+      found.push_back(waists.back());
       waists.clear();
     }
     if (last_use[i] == 0) continue;
-    if (busy_until <= i && graph_.nodes[i].op->recomputable && graph_.types[graph_.nodes[i].outputs[0]].per_token)
-      waists.push_back(i);
+    if (busy_until <= i && node.op->recomputable && graph_.types[node.outputs[0]].per_token) waists.push_back(i);
     busy_until = std::max(busy_until, last_use[i]);
   }
-  // The same goes for the last layer's output, lest that layer be redone while the logits are alive.
-  const auto bytes = [&](int node) { return graph_.types[graph_.nodes[node].outputs[0]].bytes(); };
-  for (const int waist : waists) {
-    if (!layer_inputs_.empty() && bytes(waist) <= bytes(layer_inputs_.back())) kept_[waist] = true;
-  }
+  return found;
 }
 
 // Dropping a value saves nothing if the backward pass wants it back sooner than it could be redone, as with logits.

@@ -57,6 +57,7 @@ class Recomputer {
   int owner_of(ValueId value) const;
   bool follows_tokens(int node) const { return from_tokens_[graph_.nodes[node].outputs[0]]; }
   void find_layers();
+  std::vector<int> waists_before_attentions(const std::vector<int>& last_use, std::vector<int>& waists) const;
   void keep_what_is_needed_at_once();
   Flags cut(double seconds_per_byte, Policy policy) const;
   Flags redone_by(const Recomputation& how) const;

@@ -149,12 +149,9 @@ class Sharder {
     }
   }
 
-  /// The backward pass is left out: a weight may have the sequence's dimension too, and its gradient is simply
-  /// gathered.
   bool takes_sequence(const Node& node) const {
-    return node.context.phase == Phase::forward && std::ranges::any_of(node.inputs, [&](ValueId v) {
-             return std::ranges::count(roles_[v], Role::sequence) > 0;
-           });
+    return std::ranges::any_of(node.inputs,
+                               [&](ValueId v) { return std::ranges::count(roles_[v], Role::sequence) > 0; });
   }
 
   /// Where the cuts leave an operand. `if_lacking` is for an axis that cuts a factor which the operand does not have.

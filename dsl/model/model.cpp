@@ -87,8 +87,14 @@ TracedModel trace_model(Model model, const Config& config, const StepShape& shap
   builder.derive_from(builder.producer_of(prediction.logits)->context);
   const Tensor losses = prediction.losses ? *prediction.losses : cross_entropy(prediction.logits, inputs.labels);
   require(losses.shape() == inputs.labels.shape(), losses, "losses must be [batch, seq]");
-  const Tensor total = sum_to(losses, {});
+  require_floats("the model's losses", {losses}, builder.producer_of(losses)->context.where);
+  const Tensor total = sum_to(prediction.losses ? where_labelled(losses, inputs.labels) : losses, {});
   traced.graph.results[names::kLoss] = builder.value_of(total * scalar_input(names::kLossScale));
+  for (const Node& node : traced.graph.nodes) {
+    if (node.op != &kEmbedding) continue;
+    int64_t& limit = node.inputs[1] == builder.value_of(inputs.positions) ? traced.longest_document : traced.vocabulary;
+    limit = std::min(limit, traced.graph.types[node.inputs[0]].shape[0]);
+  }
   verify(traced.graph, "tracing");
   return traced;
 }

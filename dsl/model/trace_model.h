@@ -27,7 +27,9 @@ struct StepShape {
 struct TracedModel {
   /// From the inputs and weights to the step's mean loss.
   Graph graph;
+  // What the logits and the embedding tables have room for.
   int64_t vocabulary = 0;
+  int64_t longest_document = INT64_MAX;
 };
 
 /// The architecture that `config` names as its `model_type`.

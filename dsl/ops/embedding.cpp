@@ -42,13 +42,13 @@ Gradients gradient(const Backward& b) {
   return {emit(kEmbeddingGradient, {b.d, b.in[1]}, {DType::f32, b.in[0].shape()})};
 }
 
+}  // namespace
+
 const Op kEmbedding{.name = "embedding",
                     .dims = "v d, ... -> ... d",
                     .whole = "v",
                     .gradient = gradient,
                     .block = {.emit = look_up, .memory_inputs = 2}};
-
-}  // namespace
 
 Tensor embedding(const Tensor& table, const Tensor& ids, Where where) {
   require_floats("embedding", {table}, where);

@@ -50,6 +50,7 @@ const Op kRmsNorm{.name = "rms_norm",
 
 Tensor rms_norm(const Tensor& x, const Tensor& gain, double eps, Where where) {
   require_floats("rms_norm", {x, gain}, where);
+  if (eps < 0) reject("rms_norm", {x}, fmt::format("eps is {}; it cannot be negative", eps), where);
   if (x.dim(-1, where) > kernels::kMaxWholeRow) {
     reject("rms_norm", {x}, fmt::format("rows may be {} wide at most; write it with mean()", kernels::kMaxWholeRow),
            where);

@@ -23,6 +23,9 @@ extern const Op kState;
 /// Holds its "data".
 extern const Op kConstant;
 
+/// Its first input is the table, and its second the indices.
+extern const Op kEmbedding;
+
 Tensor token_input(const std::string& name, int64_t batch, int64_t length);
 Tensor scalar_input(const std::string& name);
 Tensor state(const std::string& name, const Shape& shape);
@@ -30,6 +33,8 @@ Tensor constant(std::vector<float> data, const Where& where);
 
 /// An f32 scalar that is written into the kernels that use it.
 Tensor literal(double value, const Where& where = Where::current());
+/// `x` where there is a label, and 0 elsewhere.
+Tensor where_labelled(const Tensor& x, const Tensor& labels);
 /// In f32, and in memory of its own.
 Tensor zeros(const Shape& shape);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);

@@ -114,7 +114,13 @@ const Op kCast = pointwise(
 
 const Op kBroadcast = pointwise("broadcast", widen, [](const Backward& b) { return unbroadcast(b, {b.d}); }, true);
 
+const Op kWhereLabelled = pointwise(
+    "where_labelled", [](const Block& x) { return Tiles{tile::where(x.input(1) >= 0, x.input(0), 0.0)}; },
+    [](const Backward& b) { return Gradients{where_labelled(b.d, b.in[1])}; });
+
 }  // namespace
+
+Tensor where_labelled(const Tensor& x, const Tensor& labels) { return emit(kWhereLabelled, {x, labels}, type_of(x)); }
 
 Tensor operator-(const Operand& x) { return apply(kNeg, {x}); }
 Tensor operator+(const Operand& a, const Operand& b) { return apply(kAdd, {a, b}); }

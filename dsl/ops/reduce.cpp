@@ -1,7 +1,8 @@
-// Every sum is one of two ops: along each row of a matrix, or down its columns.
+// Every sum runs along each row of a matrix, or down its columns.
 #include <algorithm>
 
 #include "dsl/graph/block.h"
+#include "dsl/kernels/blocks.h"
 #include "dsl/ops/ops.h"
 
 namespace autosp {
@@ -28,6 +29,23 @@ const Op kRowSum{.name = "row_sum",
                            .reach = BlockRule::Reach::row,
                            .matrix = [](const Call& call) { return matrix_of(call.input(0).shape); }}};
 
+/// For rows that no block can hold, such as a vocabulary's.
+void sum_wide_rows(kernels::Routine& routine, const Call& call) {
+  const Matrix matrix = matrix_of(call.input(0).shape);
+  const tile::View x = routine.buffers[0].reshape({matrix.rows, matrix.cols});
+  const kernels::Blocking block =
+      kernels::rules_for(routine.target).pointwise(routine.target, matrix.rows, matrix.cols, false);
+  launch_blocks(routine, "wide_row_sum", matrix.rows, 1, block, [&](const tile::Tile& row, const tile::Tile& /*col*/) {
+    tile::Var total = tile::full(block.extent(), 0.0);
+    for (const tile::Tile col : tile::range(0, matrix.cols, block.cols))
+      total = total + x.load({row, col}, block.extent());
+    routine.buffers[1].reshape({-1, 1}).store({row, 0}, tile::row_sum(total));
+  });
+}
+
+const Op kWideRowSum{
+    .name = "wide_row_sum", .rule = sum_rule, .additive = true, .gradient = sum_gradient, .routine = sum_wide_rows};
+
 /// Removes leading dimensions.
 const Op kColumnSum{.name = "column_sum",
                     .rule = sum_rule,
@@ -48,10 +66,12 @@ Tensor sum_to(const Tensor& x, const Shape& shape, const Where& where) {
   Shape kept = shape;
   kept.insert(kept.begin(), from.size() - shape.size(), 1);
 
-  if (kept.back() == 1 && from.back() > 1 && from.back() <= kernels::kMaxWholeRow) {
+  if (kept.back() == 1 && from.back() > 1) {
     Shape rows = from;
     rows.back() = 1;
-    return sum_to(emit(kRowSum, {x}, {DType::f32, rows}, {}, where), shape, where);
+    return sum_to(
+        emit(from.back() <= kernels::kMaxWholeRow ? kRowSum : kWideRowSum, {x}, {DType::f32, rows}, {}, where), shape,
+        where);
   }
 
   // Bring the summed dimensions to the front. Extents of 1 may stay on either side.

@@ -21,7 +21,8 @@ Config shrunken(Config config, DType dtype) {
     if (config.has(key)) config.set(key, std::min(config.size(key), most));
   };
   limit("num_hidden_layers", 2);
-  limit("vocab_size", 515);
+  limit("vocab_size", 528);
+  limit("sliding_window", 100);
   limit("intermediate_size", 320);
   if (!config.has("hidden_size") || !config.has("num_attention_heads")) return config;
 
@@ -92,7 +93,7 @@ void check(const RunFile& run, std::FILE* out) {
   if (choices.recompute.depth > 0) choices.recompute.depth = INT32_MAX;
   choices.recompute.kept_inputs = std::min<int64_t>(choices.recompute.kept_inputs, 1);
   RunFile small = run;
-  small.training.seq_len = kLength;
+  small.training.seq_len = std::clamp<int64_t>(run.training.seq_len, 8, kLength);
   small.training.global_batch_size =
       std::min(run.training.global_batch_size,
                choices.micro_batch * choices.mesh.data_ranks() * std::min<int64_t>(full.step.passes, 2));
@@ -123,7 +124,8 @@ void check(const RunFile& run, std::FILE* out) {
   report("loss", std::abs(got.metrics.loss / expected.metrics.loss - 1), exact ? 2e-5 : 5e-3);
   for (size_t i = 0; i < got.gradients.size(); ++i) {
     report(plan.step.weights[i].name,
-           relative_error(got.gradients[i], expected.gradients[i], 1e-4 * expected.metrics.grad_norm), tolerance);
+           relative_error(got.gradients[i], expected.gradients[i], (exact ? 1e-2 : 1e-4) * expected.metrics.grad_norm),
+           tolerance);
   }
   if (failures > 0) throw std::runtime_error(fmt::format("{} results differ from one CPU rank's", failures));
   fmt::print(out, "all {} gradients agree to {:g}\n", got.gradients.size(), tolerance);

@@ -42,6 +42,13 @@ void Weights::open_shards() {
   }
 }
 
+std::vector<std::string> Weights::names() const {
+  std::vector<std::string> all;
+  all.reserve(tensors_.size());
+  for (const auto& [name, tensor] : tensors_) all.push_back(name);
+  return all;
+}
+
 void Weights::read(const std::string& name, const Shape& shape, int64_t first, std::span<float> out) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {

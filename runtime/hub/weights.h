@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "runtime/formats/safetensors.h"
 
@@ -18,6 +19,8 @@ class Weights {
   /// Fills `out` with the elements from `first` on, in row-major order. A tensor that is missing, or whose shape is not
   /// `shape`, is an InputError. Safe to call from several threads.
   void read(const std::string& name, const Shape& shape, int64_t first, std::span<float> out) const;
+
+  std::vector<std::string> names() const;
 
  private:
   void open_shards();

@@ -14,6 +14,9 @@ namespace {
 
 constexpr std::array kArchitectures{80, 86, 87, 89, 90, 100, 103, 120, 121};
 
+/// A ring's rounds are unrolled, so planning takes time in proportion to the ranks.
+constexpr int64_t kMostRanks = 1024;
+
 /// Left to the driver's modules and NCCL's buffers, which the plan does not count.
 constexpr int64_t kGpuReserve = int64_t{2} << 30;
 
@@ -33,6 +36,7 @@ int arch_for(const RunFile& run, const GpuInventory& gpus) {
 
 Hardware hardware_for(const RunFile& run) {
   const auto& given = run.hardware;
+  if (given.ranks > kMostRanks) run.reject("hardware.ranks", fmt::format("the limit is {}", kMostRanks));
   const GpuInventory gpus = given.device.value_or("cuda") == "cuda" ? find_gpus(Driver::real) : GpuInventory();
   Hardware hardware{.device = *device_named(given.device.value_or(gpus.count > 0 ? "cuda" : "cpu")),
                     .ranks = given.ranks.value_or(std::max(gpus.count, 1)),

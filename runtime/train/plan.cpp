@@ -55,6 +55,7 @@ struct Planner {
     const auto trace = [this, &config](int64_t batch, int64_t length) {
       TracedModel traced = trace_model(find_architecture(config), config, {batch, length, plan.dtype});
       plan.vocabulary = traced.vocabulary;
+      longest_document = traced.longest_document;
       return std::move(traced.graph);
     };
     return {.trace = trace,
@@ -79,6 +80,7 @@ struct Planner {
 
   const RunFile& run;
   Plan plan;
+  int64_t longest_document = 0;
   codegen::Compiler compiler;
 };
 
@@ -86,6 +88,10 @@ struct Planner {
 
 Plan make_plan(const RunFile& run, const Config& config, const codegen::PassObserver& observer) {
   Planner planner(run, config);
+  if (run.training.seq_len > planner.longest_document) {
+    run.reject("training.seq_len",
+               fmt::format("the model's table of positions has {} entries", planner.longest_document));
+  }
   planner.plan.step = planner.compiler.compile(planner.explore(codegen::search), observer);
   return std::move(planner.plan);
 }
@@ -99,7 +105,7 @@ Plan make_plan(const RunFile& run, const Config& config, const codegen::Choices&
 int64_t longest_length(RunFile run, const Config& config) {
   // Bisection, by ratio until the bounds are near.
   int64_t fitting = 0;
-  int64_t too_long = kLongestLength / kLengthStep + 1;
+  int64_t too_long = std::min(kLongestLength, Planner(run, config).longest_document) / kLengthStep + 1;
   while (too_long - fitting > 1) {
     const int64_t middle = too_long > 4 * fitting ? std::llround(std::sqrt(std::max<int64_t>(fitting, 1) * too_long))
                                                   : (fitting + too_long) / 2;

@@ -54,8 +54,7 @@ struct Prediction {
 
   /// [batch, seq, vocabulary]
   Tensor logits;
-  /// [batch, seq], 0 where there is no label; by default the cross-entropy. Training minimizes their sum over the
-  /// number of labels.
+  /// [batch, seq]; by default the cross-entropy. Training minimizes their mean over the tokens that have a label.
   std::optional<Tensor> losses;
 };
 

@@ -14,7 +14,7 @@ namespace {
 Prediction every_op(const Scope& root, const Config&, const Inputs& inputs) {
   const auto weight = [&](const char* name, const Shape& shape) { return root.param(name, shape, {.deviation = 0.3}); };
   Tensor x = embedding(weight("table", {19, 24}), inputs.tokens);
-  x = x + weight("by_position", {inputs.tokens.dim(1), 24}) * tanh(weight("scalar", {}));
+  x = x + embedding(weight("by_position", {256, 24}), inputs.positions) * tanh(weight("scalar", {}));
 
   const Tensor centred = x - mean(x, -1);
   x = centred * rsqrt(mean(centred * centred, -1) + 1e-3) * weight("gain", {24}) + weight("bias", {1, 1, 24});
@@ -29,10 +29,11 @@ Prediction every_op(const Scope& root, const Config&, const Inputs& inputs) {
   mixed = mixed * sigmoid(weight("by_head", {12, 1})) - mean(mixed, 2);
   x = x + linear(merge_last(permute(mixed, {0, 1, 3, 2}), 2), weight("o", {24, 192}));
 
-  x = silu(x) / sqrt(exp(-x) + 1.0) + log(x * x + 2.0) + mean(x, 1);
+  x = silu(x) / sqrt(exp(-x) + 1.0) + log(x * x + 2.0);
   const Tensor logits = linear(x, weight("head", {19, 24})) * 0.3;
   const Tensor losses = cross_entropy(logits, inputs.labels);
-  return {logits, losses * (1.0 + 0.01 * cast(inputs.positions, DType::f32))};
+  return {logits, losses * (1.0 + 0.01 * cast(inputs.positions, DType::f32)) +
+                      reshape(mean(logits * logits, -1), losses.shape())};
 }
 
 const Architecture kEveryOp("every_op", every_op);
@@ -71,9 +72,8 @@ TEST_CASE("a step is the same on any ranks") {
 }
 
 TEST_CASE("a step is the same under any choices") {
-  // A multiple of all ranks and tiles: this model's weights and means depend on the length, padding included.
   const auto run_on = [](int ranks, bool offload) {
-    return run_of("every_op", {"--training.seq_len=192", "--hardware.ranks=" + std::to_string(ranks),
+    return run_of("every_op", {"--training.seq_len=101", "--hardware.ranks=" + std::to_string(ranks),
                                "--hardware.memory=1", offload ? "--hardware.offload=1GiB" : "--hardware.offload=0"});
   };
   const StepResult plain = first_step(run_on(1, false), plan_of(run_on(1, false), {.micro_batch = 2}));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -59,6 +60,27 @@ TEST_CASE("what cannot be sharded is refused at the model's line") {
   CHECK_THROWS_WITH(plan_of(run_of("flat", {"--hardware.ranks=2", "--plan.sequence=2"})),
                     blames(2, "mixes the sequence"));
   CHECK(difference(first_step(run_of("flat", {"--hardware.ranks=2"})), first_step(run_of("flat"))) < 1e-5);
+}
+
+TEST_CASE("a model is refused if its result would depend on the plan, or if a weight is idle") {
+  static const Architecture kFaulty("faulty",
+                                    [](const Scope& root, const Config& config, const Inputs& inputs) -> Prediction {
+                                      const std::string fault = config.text("fault");
+                                      const Tensor x = embedding(root.param("table", {8, 8}), inputs.tokens);
+                                      if (fault == "sequence") return x - mean(x, 1);
+                                      if (fault == "batch") return x - mean(x, 0);
+                                      if (fault == "length") return x + root.param("by_position", {x.dim(1), 8});
+                                      if (fault == "idle") root.param("idle", {8});
+                                      return x + embedding(root.param("few", {16, 8}), inputs.positions);
+                                    });
+  const auto plan = [](const std::string& fault) {
+    plan_of(run_of("faulty", {"--model.fault=" + fault, "--training.global_batch_size=1"}));
+  };
+  CHECK_THROWS_WITH(plan("sequence"), mentions("this sums over the batch or the sequence"));
+  CHECK_THROWS_WITH(plan("batch"), mentions("this sums over the batch or the sequence"));
+  CHECK_THROWS_WITH(plan("length"), mentions("is as long as the batch or the sequence"));
+  CHECK_THROWS_WITH(plan("idle"), mentions("the loss does not depend on the weight \"idle\""));
+  CHECK_THROWS_WITH(plan("positions"), mentions("the model's table of positions has 16 entries"));
 }
 
 TEST_CASE("resharding takes a tensor from any placement to any other") {
@@ -134,6 +156,35 @@ TEST_CASE("with tiling, neither the logits nor the MLP's interior ever exist who
       workload("llama-3.1-8b", {"--training.seq_len=1048576", "--model.num_hidden_layers=4", "--hardware.memory=1"}));
   constexpr int64_t kMlpBytes = int64_t{1048576} / 8 * 14336 * 2;
   CHECK(std::ranges::max(plan.step.program.buffers, {}, &Buffer::bytes).bytes < kMlpBytes);
+}
+
+TEST_CASE("a skip into every layer and a loss on the logits cost a lean plan little") {
+  static const Architecture kDeep(
+      "deep", [](const Scope& root, const Config& config, const Inputs& inputs) -> Prediction {
+        const bool extras = config.flag("extras", false);
+        const Tensor table = root.param("table", {20000, 64});
+        const Tensor first = embedding(table, inputs.tokens);
+        Tensor x = first;
+        for (int i = 0; i < 12; ++i) {
+          const Tensor heads =
+              split_last(linear(extras ? x = x + first : x, (root / i).param("in", {64, 64})), {4, 16});
+          x = x + merge_last(attention(heads, heads, heads, inputs.positions), 2);
+          x = x + linear(silu(linear(x, (root / i).param("up", {512, 64}))), (root / i).param("down", {64, 512}));
+        }
+        const Tensor logits = linear(x, table);
+        const Tensor losses = cross_entropy(logits, inputs.labels);
+        return {logits, extras ? losses + reshape(log(sum(exp(logits), -1)), losses.shape()) : losses};
+      });
+  const auto least = [](const std::string& extras) {
+    return plan_of(run_of("deep", {"--model.extras=" + extras, "--training.seq_len=262144", "--hardware.memory=1",
+                                   "--plan.recompute=sequence-aware"}))
+        .device_bytes();
+  };
+  CHECK(least("true") < least("false") * 5 / 4);
+
+  // Zero weights give equal logits, so each of the two terms is the log of the vocabulary.
+  const auto zero = [](const auto&, int64_t, std::span<float> elements) { std::ranges::fill(elements, 0); };
+  CHECK(first_step(run_of("deep", {"--model.extras=true"}), zero).metrics.loss == Approx(2 * std::log(20000)));
 }
 
 TEST_CASE("heads in parts lower the peak, and rebuilt layer inputs lower it further") {
