@@ -159,19 +159,19 @@ TEST_CASE("a kernel's reach follows its grid, its loops and its arithmetic, and 
   using namespace tile;
   const auto data = [] { return View(1, DType::i32, {1, 1}).at(0, 0); };
   const Span anywhere{INT32_MIN, int64_t{INT32_MAX} + 2};
-  CHECK(read_at([](auto load) { load(program_id(0) * 4 + 1); }) == Span{1, 11});
-  CHECK(read_at([](auto load) { load(1 - program_id(0)); }) == Span{-1, 3});
-  CHECK(read_at([](auto load) { load((program_id(0) + 7) / 2); }) == Span{3, 6});
-  CHECK(read_at([](auto load) { load(where(program_id(0) < 1, 5, program_id(0))); }) == Span{0, 7});
-  CHECK(read_at([](auto load) { load(iota({2, 1}, 0) * 9); }) == Span{0, 10});
-  CHECK(read_at([](auto load) { load(program_id(0) * (1 << 30)); }) == anywhere);
-  CHECK(read_at([&](auto load) { load(data()); }) == anywhere);
-  CHECK(read_at([&](auto load) { load(data() % 4); }) == Span{-3, 5});
-  CHECK(read_at([&](auto load) { load(minimum(maximum(data(), 2), 8)); }) == Span{2, 10});
-  CHECK(read_at([](auto load) {
+  CHECK(read_at([](const auto& load) { load(program_id(0) * 4 + 1); }) == Span{1, 11});
+  CHECK(read_at([](const auto& load) { load(1 - program_id(0)); }) == Span{-1, 3});
+  CHECK(read_at([](const auto& load) { load((program_id(0) + 7) / 2); }) == Span{3, 6});
+  CHECK(read_at([](const auto& load) { load(where(program_id(0) < 1, 5, program_id(0))); }) == Span{0, 7});
+  CHECK(read_at([](const auto& load) { load(iota({2, 1}, 0) * 9); }) == Span{0, 10});
+  CHECK(read_at([](const auto& load) { load(program_id(0) * (1 << 30)); }) == anywhere);
+  CHECK(read_at([&](const auto& load) { load(data()); }) == anywhere);
+  CHECK(read_at([&](const auto& load) { load(data() % 4); }) == Span{-3, 5});
+  CHECK(read_at([&](const auto& load) { load(minimum(maximum(data(), 2), 8)); }) == Span{2, 10});
+  CHECK(read_at([](const auto& load) {
           for (const Tile row : range(1, 9, 3)) load(row);
         }) == Span{1, 9});
-  CHECK(read_at([](auto load) {
+  CHECK(read_at([](const auto& load) {
           Var row = full({}, 0);
           for ([[maybe_unused]] const Tile trip : range(0, 100)) {
             load(row);
