@@ -45,7 +45,8 @@ class Scheduler {
       waiting_.push_back(i);
       const bool reduces =
           node.op->collective == Collective::reduce_scatter || node.op->collective == Collective::all_reduce;
-      if (reduces && (waiting_bytes_ += graph_.types[node.inputs[0]].bytes()) >= bucket_bytes_) flush();
+      if (reduces) waiting_bytes_ += graph_.types[node.inputs[0]].bytes();
+      if (waiting_bytes_ >= bucket_bytes_) flush();
     }
     flush();
   }

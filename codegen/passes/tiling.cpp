@@ -52,6 +52,7 @@ class Tiler {
       return false;
     const Rule rule = rule_of({graph_, node});
     std::vector<std::pair<ValueId, const std::vector<int>*>> operands;
+    operands.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) operands.emplace_back(node.inputs[i], &rule.inputs[i]);
     for (size_t i = 0; i < node.outputs.size(); ++i) operands.emplace_back(node.outputs[i], &rule.outputs[i]);
 
