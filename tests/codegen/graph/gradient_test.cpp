@@ -77,7 +77,7 @@ TEST_CASE("a step is the same under any choices") {
                                "--hardware.memory=1", offload ? "--hardware.offload=1GiB" : "--hardware.offload=0"});
   };
   const StepResult plain = first_step(run_on(1, false), plan_of(run_on(1, false), {.micro_batch = 2}));
-  std::mt19937 random(4);
+  std::mt19937 random(4);  // NOLINT(bugprone-random-generator-seed)
   const auto pick = [&](const std::vector<int>& options) { return options[random() % options.size()]; };
   for (int round = 0; round < 8; ++round) {
     const int data = pick({1, 1, 2});

@@ -86,7 +86,7 @@ TEST_CASE("a model is refused if its result would depend on the plan, or if a we
 TEST_CASE("resharding takes a tensor from any placement to any other") {
   const Mesh mesh(2, 6, 2);
   const Shape whole{12, 12, 12};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 30; ++round) {
     Placement from;
     Placement to;
@@ -221,7 +221,7 @@ TEST_CASE("Q, K and V travel together, and weights and gradients in buckets besi
 
 TEST_CASE("the minimum cut is the least of all cuts") {
   constexpr int kVertices = 9;
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 200; ++round) {
     FlowNetwork network;
     for (int i = 2; i < kVertices; ++i) network.add_vertex();

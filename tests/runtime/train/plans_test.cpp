@@ -69,7 +69,7 @@ void check(const Combination& c) {
 
 TEST_CASE("plans: a sample of the reference runs at their tightest budgets") {
   std::vector<Combination> all = all_combinations();
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   // Each case gets its turn, since they are in order.
   constexpr size_t kSamples = 24;
   const size_t stretch = all.size() / kSamples;
