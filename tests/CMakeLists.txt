@@ -46,7 +46,8 @@ endif()
 autosp_test(gpu_tests FOLDERS ${gpu_folders} LIBRARIES ${gpu_libraries})
 
 if(AUTOSP_CUDA)
-  autosp_test(simulator_tests FOLDERS simulator LIBRARIES autosp_sim autosp_cuda_headers Threads::Threads)
+  autosp_test(simulator_tests FOLDERS simulator LIBRARIES autosp_sim autosp_cuda_headers Threads::Threads
+    nlohmann_json::nlohmann_json)
   target_compile_options(simulator_tests PRIVATE -ffp-contract=off)
   add_dependencies(simulator_tests autosp-sim)
   if(AUTOSP_PTXAS)

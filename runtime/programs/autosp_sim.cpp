@@ -91,6 +91,8 @@ class Case {
 
   void open_device() {
     setenv("AUTOSP_SIM_ARCH", launch_.at("target").get<std::string>().c_str(), /*replace=*/0);
+    // Triton leaves out fences that the manual asks for.
+    setenv("AUTOSP_SIM_FENCES", "0", /*replace=*/0);
     CUcontext context = nullptr;
     accept(cuInit(0));
     accept(cuDevicePrimaryCtxRetain(&context, 0));

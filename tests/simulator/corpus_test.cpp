@@ -80,6 +80,12 @@ TEST_CASE("corpus kernels are flagged once a wait or a barrier is taken out") {
   }
 }
 
+TEST_CASE("autosp-sim excuses the corpus's missing fences unless it is told not to") {
+  const Outcome outcome = simulate(corpus() / "sm90_matmul_nn_swizzle128", "AUTOSP_SIM_FENCES=1");
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.output, mentions("missing_fence in kernel matmul"));
+}
+
 TEST_CASE("autosp-sim exits with 1 on a wrong result, or on a fault other than the expected one") {
   const Outcome wrong = simulate_edited("repaired_misaligned", "kernel.ptx", "add.f32", "sub.f32");
   CHECK(wrong.status == 1);

@@ -8,17 +8,17 @@ namespace {
 
 using Words = std::vector<uint32_t>;
 
-/// The report of a block of 64 threads on 256 bytes of data, which must be the same in either order of its warps.
-void check_report(const std::string& body, const std::string& expected) {
+/// The report of a block on 256 bytes of data, which must be the same in either order of its warps.
+void check_report(const std::string& body, const std::string& expected, unsigned threads = 64) {
   for (const char* seed : {"0", "1"}) {
     const Machine machine({{"ARCH", "sm_90"}, {"SEED", seed}}, 1);
-    launch(load(module_around(body, "sm_90a")), 64, allocate(256));
+    launch(load(module_around(body, "sm_90a")), threads, allocate(256));
     CAPTURE(body, seed);
     CHECK_THAT(text_of(cuCtxSynchronize()), mentions(expected));
   }
 }
 
-void check_legal(const std::string& body) { check_report(body, "no error"); }
+void check_legal(const std::string& body, unsigned threads = 64) { check_report(body, "no error", threads); }
 
 TEST_CASE("a report gives the kind, kernel, instruction, source line, thread and address") {
   check_report(
@@ -90,6 +90,58 @@ TEST_CASE("an asynchronous copy is complete only after the wait for its group, a
       "cp.async.bulk.commit_group;";
   check_report(store + "st.shared.b32 [tile+16], 0;", "before the wait");
   check_legal(store + "cp.async.bulk.wait_group.read 0; st.shared.b32 [tile+16], 0;");
+}
+
+/// A product of 8 or 16 columns into %r0 and on, with A in %r20 to %r23 and B at the start of `tile`.
+std::string product(int columns = 8) {
+  return fmt::format(
+      "mov.u64 %d0, tile; shr.u64 %d0, %d0, 4; wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16"
+      "{{%r0, %r1, %r2, %r3{}}}, {{%r20, %r21, %r22, %r23}}, %d0, 1, 1, 1, 0;",
+      columns, columns == 8 ? "" : ", %r4, %r5, %r6, %r7");
+}
+
+TEST_CASE("the async proxy needs a fence on the way from any other access") {
+  const std::string fence = "fence.proxy.async.shared::cta;", barrier = "bar.sync 0;";
+  const std::string store = "st.shared.b32 [%slot], %t;", load = "ld.shared.b32 %r9, [%slot];";
+  const std::string copy = "cp.async.ca.shared.global [%slot], [%data], 4;", wait = "cp.async.wait_all;";
+  const std::string multiply = "wgmma.fence.sync.aligned;" + product();
+  check_report(store + barrier + multiply, "missing_fence", 128);
+  check_report(fence + store + barrier + multiply, "no fence.proxy.async since it was written at PTX line 9 `st.", 128);
+  check_report(store + "fence.proxy.async.global;" + barrier + multiply, "missing_fence", 128);
+  check_report(store + "setp.ge.u32 %p0, %t, 32; @%p0 " + fence + barrier + multiply, "missing_fence", 128);
+  check_legal(store + fence + barrier + multiply, 128);
+  check_legal(store + barrier + fence + multiply, 128);
+  check_report(copy + fence + wait + barrier + multiply, "missing_fence", 128);
+  check_legal(copy + wait + fence + barrier + multiply, 128);
+
+  const std::string alone = barrier + "setp.ne.u32 %p0, %t, 40; @%p0 exit;";
+  const std::string bulk_store = "cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 32;";
+  const std::string bulk_load =
+      "mbarrier.init.shared.b64 [tile+1024], 1; mbarrier.arrive.expect_tx.shared.b64 _, [tile+1024], 32;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%data], 32, [tile+1024];"
+      "mbarrier.try_wait.parity.shared.b64 %p1, [tile+1024], 0;";
+  check_report(store + alone + bulk_store, "missing_fence");
+  check_legal(store + fence + alone + bulk_store);
+  check_legal(load + alone + bulk_store);
+  check_report(store + alone + bulk_load, "missing_fence");
+  check_report(load + alone + bulk_load, "since it was read");
+  check_legal(load + alone + fence + bulk_load + "ld.shared.b32 %r9, [tile];" + bulk_store);
+}
+
+TEST_CASE("the registers of wgmma need a fence before it and a wait after it") {
+  const std::string fence = "wgmma.fence.sync.aligned;", commit = "wgmma.commit_group.sync.aligned;";
+  const std::string wait = commit + "wgmma.wait_group.sync.aligned 0;";
+  const std::string use_sum = "neg.f32 %r1, %r1;", use_a = "not.b32 %r21, %t;";
+  check_report(product(), "needs a wgmma.fence", 128);
+  check_legal(use_sum + use_a + fence + product() + product() + wait + use_sum + use_a, 128);
+  check_report(fence + use_sum + product(), "last other use of its accumulators", 128);
+  check_report(fence + use_a + product(), "last other use of its fragments of A", 128);
+  check_report(fence + product() + product(16), "needs a wgmma.fence", 128);
+  check_legal(fence + product() + fence + product(16), 128);
+  check_report(fence + product() + commit + use_a, "it uses a fragment of A before", 128);
+  const std::string two_groups = fence + product(16) + commit + fence + product() + commit;
+  check_legal(two_groups + "wgmma.wait_group.sync.aligned 1; neg.f32 %r5, %r5;", 128);
+  check_report(two_groups + "wgmma.wait_group.sync.aligned 1;" + use_sum, "it uses an accumulator before", 128);
 }
 
 TEST_CASE("threads must agree on barriers and on warp-wide instructions") {

@@ -1,5 +1,6 @@
 // Entry points: modules, functions and launches.
 
+#include <fstream>
 #include <span>
 
 #include "runtime/simulator/driver/system.h"
@@ -98,6 +99,16 @@ std::vector<std::byte> gather_parameters(const Kernel& kernel, void** pointers, 
   }
   std::memcpy(bytes.data(), packed, size);
   return bytes;
+}
+
+void run_and_count(const Launch& launch, const GlobalMemory& memory, const std::string& file) {
+  Counters counters(*launch.kernel);
+  run(launch, memory, &counters);
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (!(std::ofstream(file, std::ios::app) << counters.to_json(launch) << '\n' << std::flush)) {
+    refuse(CUDA_ERROR_OPERATING_SYSTEM, "the counters cannot be written to {}", file);
+  }
 }
 
 }  // namespace
@@ -206,11 +217,12 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   .dynamic_shared_bytes = shared_bytes,
                   .parameters = gather_parameters(*function.kernel, parameters, extra),
                   .device = device.ordinal,
-                  .reversed = system.settings.seed % 2 == 1};
+                  .reversed = system.settings.seed % 2 == 1,
+                  .fences = system.settings.fences};
     check_shape(launch, function);
-    auto work = [launch = std::move(launch), &memory = system.memory] {
+    auto work = [launch = std::move(launch), &memory = system.memory, file = system.settings.counters_file] {
       try {
-        run(launch, memory);
+        file.empty() ? run(launch, memory, nullptr) : run_and_count(launch, memory, file);
       } catch (const Fault& fault) {
         throw Error(code_of(fault.kind), fault.what());
       }

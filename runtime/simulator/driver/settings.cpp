@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
 
 #include "runtime/simulator/driver/error.h"
 
@@ -40,6 +41,14 @@ Architecture architecture() {
   refuse(CUDA_ERROR_INVALID_VALUE, "AUTOSP_SIM_ARCH is \"{}\", but must be sm_80, sm_86, sm_89, sm_90 or sm_120", name);
 }
 
+std::string counters_file() {
+  std::string path(variable("AUTOSP_SIM_COUNTERS"));
+  if (!path.empty() && !std::ofstream(path, std::ios::app)) {
+    refuse(CUDA_ERROR_INVALID_VALUE, "AUTOSP_SIM_COUNTERS is \"{}\", but must be a file that can be written", path);
+  }
+  return path;
+}
+
 }  // namespace
 
 Settings read_settings() {
@@ -48,7 +57,9 @@ Settings read_settings() {
           .architecture = chosen,
           .memory = number("AUTOSP_SIM_MEMORY", static_cast<uint64_t>(chosen.memory_gib) << 30, uint64_t{1} << 44),
           .seed = number("AUTOSP_SIM_SEED", 0, UINT64_MAX),
-          .timeout = std::chrono::seconds(number("AUTOSP_SIM_TIMEOUT", 120, 1000000))};
+          .timeout = std::chrono::seconds(number("AUTOSP_SIM_TIMEOUT", 120, 1000000)),
+          .fences = number("AUTOSP_SIM_FENCES", 1, 1) == 1,
+          .counters_file = counters_file()};
 }
 
 }  // namespace autosp::sim

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace autosp::sim {
@@ -31,6 +32,8 @@ struct Settings {
   uint64_t memory;
   uint64_t seed;
   std::chrono::seconds timeout;  ///< For a rank that may only be slow to join a collective.
+  bool fences;
+  std::string counters_file;  ///< Empty if nothing is counted.
 };
 
 Settings read_settings();

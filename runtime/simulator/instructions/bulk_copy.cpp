@@ -75,7 +75,7 @@ void load(Warp& warp, int lane, const Transfer& transfer, Mbarrier& mbarrier) {
     for (uint32_t i = 0; transfer.nan_bytes > 0 && i < kChunk; ++i)
       data[i] = (i + 1) % transfer.nan_bytes == 0 ? 0x7f : 0xff;
     if (begin < end) std::memcpy(data + begin, warp.block().global(global + begin, end - begin, lane), end - begin);
-    warp.block().shared().start_write(warp.access(lane), shared, data, kChunk);
+    warp.block().shared().start_write(warp.access(lane).through_async_proxy(), shared, data, kChunk);
     copy.ranges.push_back({static_cast<uint32_t>(shared), kChunk, lane});
     copy.bytes += kChunk;
   }
@@ -84,7 +84,7 @@ void load(Warp& warp, int lane, const Transfer& transfer, Mbarrier& mbarrier) {
 
 void store(Warp& warp, int lane, const Transfer& transfer) {
   for (const auto& [shared, global, begin, end] : transfer.chunks) {
-    const std::byte* data = warp.block().shared().start_read(warp.access(lane), shared, kChunk);
+    const std::byte* data = warp.block().shared().start_read(warp.access(lane).through_async_proxy(), shared, kChunk);
     if (begin < end) std::memcpy(warp.block().global(global + begin, end - begin, lane), data + begin, end - begin);
     warp.bulk_stores.add({static_cast<uint32_t>(shared), kChunk, lane});
   }
@@ -138,7 +138,7 @@ Action bulk_copy(Decoder& decoder) {
   decoder.take("read");
   return action([keep = decoder.literal(0, 0, INT32_MAX)](Warp& warp, Mask lanes) {
     warp.bulk_stores.wait(lanes, keep, [&](const AsyncGroups::Range& range) {
-      warp.block().shared().finish_read(warp.access(range.lane), range.address, range.size);
+      warp.block().shared().finish_read(warp.access(range.lane).through_async_proxy(), range.address, range.size);
     });
   });
 }

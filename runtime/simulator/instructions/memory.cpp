@@ -108,8 +108,8 @@ Action fence(Decoder& d) {
   } else if (d.take("proxy")) {
     d.expect({"async"});
     d.require(90, 80);
-    d.take_any({"global", "shared::cta", "shared::cluster"});
-    return no_effect();
+    if (d.take_any({"global", "shared::cta", "shared::cluster"}) == "global") return no_effect();
+    return action([](Warp& warp, Mask) { warp.fence_async_proxy(); });
   } else if (d.take("mbarrier_init")) {
     d.require(90, 80);
     d.expect({"release", "cluster"});

@@ -1,5 +1,5 @@
 // wgmma and setmaxnreg. Each of a warpgroup's four warps computes its 16 rows when it comes to the instruction; until
-// the wait, its operands in shared memory cannot be written and its accumulators cannot be used.
+// the wait, its operands in shared memory cannot be written and its registers cannot be used.
 
 #include <charconv>
 
@@ -56,7 +56,8 @@ class SharedOperand {
 
   const std::byte* read_chunk(uint32_t offset) {
     const auto address = static_cast<uint32_t>(swizzled(start_ + offset, swizzle_));
-    const std::byte* chunk = warp_.block().shared().start_read(warp_.joint_access(0), address, 16);
+    const std::byte* chunk =
+        warp_.block().shared().start_read(warp_.joint_access(0).through_async_proxy(), address, 16);
     warp_.products.add({address, 16, 0});
     return chunk;
   }
@@ -103,6 +104,7 @@ Action multiply(Decoder& d) {
 
   return action([=](Warp& warp, Mask lanes) {
     require_whole_warp(lanes);
+    warp.product_registers.start(sums, std::span(a).first(a_in_registers ? a.size() : 0), 8 * tiles);
     Fragment<16> left{};
     if (a_in_registers) {
       gather_fragment<16>(warp, a, input, left);
@@ -121,7 +123,6 @@ Action multiply(Decoder& d) {
       const auto registers = std::span(sums).subspan(tile * per_tile, per_tile);
       multiply_accumulate(warp, left, right, depth, registers.first(adds ? per_tile : 0), registers);
     }
-    for (const Register target : sums) warp.accumulators.add({target.row, 1, 0});
   });
 }
 
@@ -129,9 +130,9 @@ Action multiply(Decoder& d) {
 Action wait(Decoder& d) {
   d.steers();
   return action([keep = d.literal(0, 0, INT32_MAX)](Warp& warp, Mask) {
-    warp.accumulators.wait(1, keep, [](const AsyncGroups::Range&) {});
+    warp.product_registers.wait(keep);
     warp.products.wait(1, keep, [&](const AsyncGroups::Range& range) {
-      warp.block().shared().finish_read(warp.joint_access(0), range.address, range.size);
+      warp.block().shared().finish_read(warp.joint_access(0).through_async_proxy(), range.address, range.size);
     });
     const uint32_t barrier = Barriers::kNamed + warp.index() / kWarpsInGroup;
     warp.block().barriers().arrive(warp, {barrier, kWarpsInGroup * kLanes, /*aligned=*/true, /*waits=*/true});
@@ -145,10 +146,10 @@ Action warpgroup_product(Decoder& d) {
   const std::string_view what = d.choose({"mma_async", "fence", "commit_group", "wait_group"});
   if (what == "mma_async") return multiply(d);
   if (what == "wait_group") return wait(d);
-  if (what == "fence") return no_effect();
+  if (what == "fence") return action([](Warp& warp, Mask) { warp.product_registers.fence(); });
   return action([](Warp& warp, Mask) {
     warp.products.commit(1);
-    warp.accumulators.commit(1);
+    warp.product_registers.commit();
   });
 }
 

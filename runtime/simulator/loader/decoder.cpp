@@ -53,6 +53,7 @@ Instruction Decoder::decode() && {
   if (operands_used_ < operand_count()) refuse("too many operands");
   // An assembler turns a move of accumulators into no instruction at all, and products may chain.
   if (opcode() == "mov" || opcode() == "wgmma") result_.narrow_rows.clear();
+  if (opcode() == "wgmma") builder_.kernel().has_products = true;
   return std::move(result_);
 }
 

@@ -21,14 +21,17 @@ std::string Listing::describe() const {
   return fmt::format("PTX line {} `{}`{}", line, text, origin.empty() ? "" : " (" + origin + ")");
 }
 
-void run(const Launch& launch, const GlobalMemory& memory) {
-  Block block(launch, memory);
+void run(const Launch& launch, const GlobalMemory& memory, Counters* counters) {
+  Block block(launch, memory, counters);
   const uint64_t count = volume(launch.grid);
   for (uint64_t i = 0; i < count; ++i) block.run(unflatten(launch.reversed ? count - 1 - i : i, launch.grid));
 }
 
-Block::Block(const Launch& launch, const GlobalMemory& memory)
-    : launch_(launch), memory_(memory), shared_(kernel(), kernel().static_shared_bytes + launch.dynamic_shared_bytes) {
+Block::Block(const Launch& launch, const GlobalMemory& memory, Counters* counters)
+    : launch_(launch),
+      memory_(memory),
+      counters_(counters),
+      shared_(kernel(), kernel().static_shared_bytes + launch.dynamic_shared_bytes, launch.fences, counters) {
   const int count = static_cast<int>((volume(launch.block) + kLanes - 1) / kLanes);
   warps_.reserve(count);
   for (int i = 0; i < count; ++i) warps_.emplace_back(*this, launch.reversed ? count - 1 - i : i);

@@ -20,10 +20,11 @@ struct Launch {
   std::vector<std::byte> parameters;
   int device;
   bool reversed;  ///< Blocks, and the warps of each, take their turns last to first.
+  bool fences;    ///< A missing proxy fence or wgmma.fence is a fault.
 };
 
-/// Throws a Fault that says which kernel, instruction and thread did what.
-void run(const Launch& launch, const GlobalMemory& memory);
+/// Throws a Fault that says which kernel, instruction and thread did what. `counters` may be null.
+void run(const Launch& launch, const GlobalMemory& memory, Counters* counters);
 
 constexpr Dim3 unflatten(uint64_t index, const Dim3& size) {
   return {static_cast<uint32_t>(index % size[0]), static_cast<uint32_t>(index / size[0] % size[1]),
@@ -54,13 +55,14 @@ inline void check_alignment(uint64_t address, uint32_t alignment, int lane) {
 
 class Block {
  public:
-  Block(const Launch& launch, const GlobalMemory& memory);
+  Block(const Launch& launch, const GlobalMemory& memory, Counters* counters);
 
   void run(const Dim3& position);
 
   const Launch& launch() const { return launch_; }
   const Kernel& kernel() const { return *launch_.kernel; }
   const Dim3& position() const { return position_; }
+  Counters* counters() const { return counters_; }
   SharedMemory& shared() { return shared_; }
   Barriers& barriers() { return barriers_; }
   Mbarriers& mbarriers() { return mbarriers_; }
@@ -70,6 +72,7 @@ class Block {
 
   std::byte* global(uint64_t address, uint64_t size, int lane) {
     if (!recent_ || !recent_->holds(address, size)) find_allocation(address, size, lane);
+    if (counters_) counters_->touch_global(address, size);
     return recent_->bytes(address, size);
   }
 
@@ -100,6 +103,7 @@ class Block {
 
   const Launch& launch_;
   const GlobalMemory& memory_;
+  Counters* counters_;
   std::vector<std::shared_ptr<Allocation>> allocations_;  ///< Those used so far.
   Allocation* recent_ = nullptr;
 

@@ -15,6 +15,7 @@ enum class FaultKind : uint8_t {
   misaligned,
   shared_race,
   async_read,
+  missing_fence,
   divergent_barrier,
   deadlock,
   illegal_instruction,
@@ -22,8 +23,9 @@ enum class FaultKind : uint8_t {
 };
 
 constexpr const char* name_of(FaultKind kind) {
-  constexpr std::array kNames = {"out_of_bounds",     "misaligned", "shared_race",         "async_read",
-                                 "divergent_barrier", "deadlock",   "illegal_instruction", "trap"};
+  constexpr std::array kNames = {"out_of_bounds", "misaligned",          "shared_race",
+                                 "async_read",    "missing_fence",       "divergent_barrier",
+                                 "deadlock",      "illegal_instruction", "trap"};
   return kNames[static_cast<size_t>(kind)];
 }
 

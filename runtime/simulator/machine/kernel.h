@@ -78,7 +78,7 @@ struct Instruction {
   std::optional<Register> members;  ///< The lanes that meet; all that are alive if there is no such operand.
   Meeting meeting = Meeting::none;
   bool steers = false;                ///< It may branch, exit or make the warp wait.
-  std::vector<uint32_t> narrow_rows;  ///< Those of its registers that no unfinished wgmma may be writing.
+  std::vector<uint32_t> narrow_rows;  ///< Those of its registers that no unfinished wgmma may be using.
 };
 
 // clang-format off
@@ -116,6 +116,8 @@ struct Kernel {
   uint32_t shared_granule = 16;      ///< The smallest access to shared memory that it can make.
   uint64_t constant_base = 0;        ///< The module's `.const` variables lie together in global memory.
   uint64_t constant_bytes = 0;
+
+  bool has_products = false;  ///< It runs wgmma.
 
   std::optional<Dim3> required_block;
   uint32_t max_threads = 1024;

@@ -18,8 +18,13 @@ inline bool ordered(const Stamp& earlier, const Access& access) {
 
 }  // namespace
 
-SharedMemory::SharedMemory(const Kernel& kernel, uint32_t size)
-    : kernel_(kernel), shift_(std::countr_zero(kernel.shared_granule)), bytes_(size), granules_((size >> shift_) + 1) {}
+SharedMemory::SharedMemory(const Kernel& kernel, uint32_t size, bool fences, Counters* counters)
+    : kernel_(kernel),
+      fences_(fences),
+      counters_(counters),
+      shift_(std::countr_zero(kernel.shared_granule)),
+      bytes_(size),
+      granules_((size >> shift_) + 1) {}
 
 void SharedMemory::reset() {
   std::ranges::fill(bytes_, std::byte{kPoison});
@@ -39,6 +44,30 @@ void SharedMemory::for_granules(uint64_t address, uint32_t size, Visit visit) {
   }
 }
 
+/// Counts an access of the generic proxy, and checks the fences before one of the async proxy.
+inline void SharedMemory::admit(const Access& access, uint64_t address, uint32_t size, bool writes) {
+  const int lane = access.stamp.thread % kLanes;
+  check_bounds(address, size, lane);
+  if (!access.stamp.async_proxy) {
+    if (counters_) counters_->touch_shared(lane, address, size);
+    return;
+  }
+  if (!fences_) return;
+  for_granules(address, size, [&](const Granule& granule, uint64_t offset) {
+    const auto check = [&](const Stamp& earlier, const char* verb) {
+      // One that is not even ordered is reported as a race.
+      if (earlier.time == 0 || earlier.async_proxy || granule.pending_write || !ordered(earlier, access)) return;
+      if (earlier.time < access.known.fenced[earlier.agent()]) return;
+      fault(FaultKind::missing_fence, lane,
+            "it {} shared address {:#x} with no fence.proxy.async since it was {} at {}", writes ? "writes" : "reads",
+            kBase + offset, verb, kernel_.listings[earlier.instruction].describe());
+    };
+    check(granule.write, "written");
+    if (!writes) return;
+    for (const Stamp& read : granule.reads) check(read, "read");
+  });
+}
+
 // A later write is by one thread, so it is enough to keep two readers that are as far apart as possible.
 inline void SharedMemory::note_read(Granule& granule, const Access& access) {
   auto& [latest, other] = granule.reads;
@@ -47,7 +76,7 @@ inline void SharedMemory::note_read(Granule& granule, const Access& access) {
 }
 
 const std::byte* SharedMemory::read(const Access& access, uint64_t address, uint32_t size) {
-  check_bounds(address, size, access.stamp.thread % kLanes);
+  admit(access, address, size, false);
   for_granules(address, size, [&](Granule& granule, uint64_t offset) {
     if (granule.pending_write) too_early(access, "reads", kBase + offset, granule.write, true);
     if (!ordered(granule.write, access)) race(access, "reads", kBase + offset, granule.write, "wrote");
@@ -57,7 +86,7 @@ const std::byte* SharedMemory::read(const Access& access, uint64_t address, uint
 }
 
 void SharedMemory::write(const Access& access, uint64_t address, const void* data, uint32_t size) {
-  check_bounds(address, size, access.stamp.thread % kLanes);
+  admit(access, address, size, true);
   for_granules(address, size, [&](Granule& granule, uint64_t offset) {
     if (granule.pending_write || !ordered(granule.write, access)) {
       // Compilers let many threads store one value to one address.

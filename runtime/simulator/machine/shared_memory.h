@@ -3,11 +3,15 @@
 // The check does not depend on the schedule. Each warp has a vector clock that barriers merge, and each granule
 // remembers its last write and two reads. An asynchronous copy moves its data at once but leaves the granules pending
 // until it is waited for, so to any correct or incorrect program it completes as late as it may.
+//
+// wgmma and bulk copies use the async proxy. Between any other access and theirs, the order must pass through a
+// fence.proxy.async, so the clocks carry a second set of times, which only that fence advances.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 
+#include "runtime/simulator/machine/counters.h"
 #include "runtime/simulator/machine/kernel.h"
 
 namespace autosp::sim {
@@ -18,9 +22,11 @@ inline constexpr int kAgents = 64;
 /// For each agent, the time before which its accesses are known to have happened.
 struct Clock {
   std::array<uint32_t, kAgents> times{};
+  std::array<uint32_t, kAgents> fenced{};  ///< The same, as the async proxy knows it.
 
   void join(const Clock& other) {
     for (int i = 0; i < kAgents; ++i) times[i] = std::max(times[i], other.times[i]);
+    for (int i = 0; i < kAgents; ++i) fenced[i] = std::max(fenced[i], other.fenced[i]);
   }
 };
 
@@ -28,9 +34,10 @@ struct Clock {
 struct Stamp {
   uint32_t time = 0;  ///< 0: there was none.
   uint32_t instruction = 0;
-  uint16_t thread = 0;      ///< agent * 32 + lane
-  bool strong = false;      ///< Atomic or volatile: it does not race with its like.
-  bool whole_warp = false;  ///< A read that is over for all lanes once it is over for one.
+  uint16_t thread = 0;          ///< agent * 32 + lane
+  bool strong : 1 = false;      ///< Atomic or volatile: it does not race with its like.
+  bool whole_warp : 1 = false;  ///< A read that is over for all lanes once it is over for one.
+  bool async_proxy : 1 = false;
 
   int agent() const { return thread / kLanes; }
 };
@@ -38,6 +45,12 @@ struct Stamp {
 struct Access {
   Stamp stamp;
   const Clock& known;
+
+  Access through_async_proxy() const {
+    Access access = *this;
+    access.stamp.async_proxy = true;
+    return access;
+  }
 };
 
 class SharedMemory {
@@ -45,7 +58,8 @@ class SharedMemory {
   /// The first valid address; as on sm_90, the first KiB is the system's.
   static constexpr uint32_t kBase = 1024;
 
-  SharedMemory(const Kernel& kernel, uint32_t size);
+  /// `counters` may be null.
+  SharedMemory(const Kernel& kernel, uint32_t size, bool fences, Counters* counters);
 
   /// Poisons it for a new block.
   void reset();
@@ -75,6 +89,7 @@ class SharedMemory {
   template <class Visit>
   void for_granules(uint64_t address, uint32_t size, Visit visit);
 
+  void admit(const Access& access, uint64_t address, uint32_t size, bool writes);
   static void note_read(Granule& granule, const Access& access);
 
   [[noreturn]] void race(const Access& access, const char* verb, uint64_t address, const Stamp& other,
@@ -83,6 +98,8 @@ class SharedMemory {
                               bool is_read) const;
 
   const Kernel& kernel_;
+  bool fences_;
+  Counters* counters_;
   int shift_;
   std::vector<std::byte> bytes_;
   std::vector<Granule> granules_;

@@ -15,8 +15,10 @@ constexpr uint64_t kMostLoops = uint64_t{1} << 26;
 }  // namespace
 
 Warp::Warp(Block& block, int index)
-    : block_(block),
+    : product_registers(block.kernel(), block.launch().fences),
+      block_(block),
       kernel_(block.kernel()),
+      counters_(block.counters()),
       index_(index),
       narrow_(kernel_.narrow_rows),
       wide_(kernel_.wide_rows),
@@ -42,7 +44,8 @@ void Warp::reset() {
   waiting = latest_first_ = false;
   time_ = 1;
   known_ = {};
-  for (AsyncGroups* groups : {&copies, &bulk_stores, &products, &accumulators}) groups->clear();
+  for (AsyncGroups* groups : {&copies, &bulk_stores, &products}) groups->clear();
+  if (kernel_.has_products) product_registers.reset();
 }
 
 uint64_t Warp::special(Special which, int lane) const {
@@ -113,13 +116,13 @@ Mask Warp::expected(const Instruction& instruction, Mask lanes) {
   return all & alive_;
 }
 
+/// An instruction is issued, and counted, even if its guard leaves no lane.
 inline void Warp::execute(const Instruction& instruction, Mask lanes) {
-  for (const AsyncGroups::Range& busy : accumulators.unfinished()) {
-    if (std::ranges::find(instruction.narrow_rows, busy.address) == instruction.narrow_rows.end()) continue;
-    fault(FaultKind::async_read, first_lane(lanes),
-          "it uses an accumulator before the wgmma.wait_group that covers it");
+  if (lanes != 0) {
+    if (kernel_.has_products) product_registers.use(instruction.narrow_rows, first_lane(lanes));
+    instruction.action->run(*this, lanes);
   }
-  instruction.action->run(*this, lanes);
+  if (counters_) counters_->retire(instruction_);
 }
 
 /// The common case: all lanes together, up to the next instruction that may part them.
@@ -128,8 +131,7 @@ void Warp::run_straight() {
   for (instruction_ = paths_[0].next; !code[instruction_].steers; ++instruction_) {
     const Instruction& instruction = code[instruction_];
     const Mask lanes = enabled(instruction, alive_);
-    if (lanes == 0) continue;
-    if (instruction.meeting != Meeting::none && (expected(instruction, lanes) & ~lanes) != 0) break;
+    if (lanes != 0 && instruction.meeting != Meeting::none && (expected(instruction, lanes) & ~lanes) != 0) break;
     execute(instruction, lanes);
   }
   paths_[0].next = instruction_;
@@ -146,7 +148,7 @@ bool Warp::step(size_t path) {
     return lanes != present;
   }
   move(present, next + 1);
-  if (lanes != 0) execute(instruction, lanes);
+  execute(instruction, lanes);
   return true;
 }
 
@@ -169,7 +171,7 @@ void Warp::meet_across_instructions() {
     if ((wanted & ~lanes) != 0) continue;
     const Mask leaders = first.lanes;
     for (const Path& path : met) move(path.lanes, path.next + 1);
-    return instruction.action->run(*this, leaders);
+    return execute(instruction, leaders);
   }
   instruction_ = paths_[0].next;
   fault(FaultKind::divergent_barrier, first_lane(paths_[0].lanes),

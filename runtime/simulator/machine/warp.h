@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "runtime/simulator/machine/kernel.h"
+#include "runtime/simulator/machine/product_registers.h"
 #include "runtime/simulator/machine/shared_memory.h"
 
 namespace autosp::sim {
@@ -162,11 +163,16 @@ class Warp {
   void acquire(const Clock& clock) { known_.join(clock); }
   /// Orders its lanes' accesses among themselves.
   void synchronize_lanes() { known_.times[index_] = ++time_; }
+  /// Orders its accesses so far, and all that they come after, before later ones of the async proxy.
+  void fence_async_proxy() {
+    known_.fenced = known_.times;
+    known_.fenced[index_] = ++time_;
+  }
 
-  AsyncGroups copies;        ///< cp.async
-  AsyncGroups bulk_stores;   ///< cp.async.bulk to global memory
-  AsyncGroups products;      ///< What wgmma reads, all under lane 0.
-  AsyncGroups accumulators;  ///< What wgmma writes: a range is a register's row.
+  AsyncGroups copies;       ///< cp.async
+  AsyncGroups bulk_stores;  ///< cp.async.bulk to global memory
+  AsyncGroups products;     ///< What wgmma reads, all under lane 0.
+  ProductRegisters product_registers;
 
   std::byte* local_memory(int lane);
 
@@ -192,6 +198,7 @@ class Warp {
 
   Block& block_;
   const Kernel& kernel_;
+  Counters* counters_;
   int index_;
   std::vector<Row<uint32_t>> narrow_;
   std::vector<Row<uint64_t>> wide_;
