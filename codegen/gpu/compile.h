@@ -1,15 +1,17 @@
-// The GPU back end: from tile IR to PTX with the sm_80 instruction set, which every later GPU runs.
+// The GPU back end: from tile IR to PTX with Hopper's instructions for sm_90, and with sm_80's for every other GPU.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
+#include "codegen/gpu/tensor_map.h"
 #include "dsl/kernels/target.h"
 #include "dsl/tile/ir.h"
 
 namespace autosp::codegen {
 
-/// Launch `entry` on the kernel's grid with one pointer for each of its parameters.
+/// Launch `entry` on the kernel's grid with one pointer for each of its parameters, and then the tensor maps.
 struct PtxKernel {
   std::string entry;
   std::string llvm_ir;
@@ -17,6 +19,7 @@ struct PtxKernel {
   int threads = 0;
   /// Dynamic shared memory.
   int64_t shared_bytes = 0;
+  std::vector<TensorMap> tensor_maps;
 };
 
 /// Deterministic and thread-safe. Throws InputError, naming the line, for a kernel that the target cannot hold.

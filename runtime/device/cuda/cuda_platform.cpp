@@ -6,6 +6,7 @@
 #include "codegen/support/parallel.h"
 #include "dsl/support/check.h"
 #include "runtime/device/cuda/communicators.h"
+#include "runtime/device/cuda/kernel_arguments.h"
 
 namespace autosp::runtime {
 namespace cuda {
@@ -127,10 +128,8 @@ class CudaDevice final : public Device {
     const codegen::PtxKernel& code = platform_.kernels_.at(kernel);
     const auto& [grid, parameters] = platform_.launches_[kernel];
     ensure(arguments.size() == parameters, "{} takes {} addresses, not {}", code.entry, parameters, arguments.size());
-    pointers_.clear();
-    for (const Address& argument : arguments) pointers_.push_back(const_cast<Address*>(&argument));
     api_.cuLaunchKernel(gpu_.function(kernel), grid[0], grid[1], grid[2], code.threads, 1, 1, code.shared_bytes,
-                        gpu_.stream(Stream::compute), pointers_.data(), nullptr);
+                        gpu_.stream(Stream::compute), arguments_.bind(api_, code, arguments), nullptr);
   }
 
   // Exchanges run in the order of their issue even on different streams: two that a GPU could start in either order
@@ -167,7 +166,7 @@ class CudaDevice final : public Device {
   const CudaApi& api_;
   const Gpu& gpu_;
   int rank_;
-  std::vector<void*> pointers_;
+  KernelArguments arguments_;
   /// The stream of the latest exchange.
   std::optional<Stream> exchanging_;
 };

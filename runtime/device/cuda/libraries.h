@@ -85,6 +85,7 @@ struct CudaApi {
   AUTOSP_ENTRY(cuModuleUnload);
   AUTOSP_ENTRY(cuModuleGetFunction);
   AUTOSP_ENTRY(cuFuncSetAttribute);
+  AUTOSP_ENTRY(cuTensorMapEncodeTiled);
   AUTOSP_ENTRY(cuLaunchKernel);
   AUTOSP_ENTRY(cuStreamCreate);
   AUTOSP_ENTRY(cuStreamDestroy);

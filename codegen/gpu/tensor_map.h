@@ -1,0 +1,24 @@
+// What the tensor memory accelerator (TMA) must know of a matrix that it copies boxes from. A kernel works out where in
+// its parameter the matrix starts, so that offset is a third coordinate, which counts units of 16 bytes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace autosp::codegen {
+
+/// The arguments of cuTensorMapEncodeTiled, but for the address. Dimensions are listed from the innermost.
+struct TensorMap {
+  int parameter = 0;
+  int element_bytes = 0;
+  std::array<uint64_t, 3> extents{};
+  /// In bytes, of the outer two dimensions.
+  std::array<uint64_t, 2> strides{};
+  std::array<uint32_t, 3> box{};
+  /// 32, 64 or 128; or 16, which permutes nothing.
+  int swizzle_bytes = 0;
+
+  bool operator==(const TensorMap&) const = default;
+};
+
+}  // namespace autosp::codegen
