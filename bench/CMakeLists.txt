@@ -1,9 +1,23 @@
 find_package(benchmark REQUIRED)
 
-add_executable(autosp-bench autosp_bench.cpp kernel_cases.cpp)
+add_executable(autosp-bench autosp_bench.cpp kernel_cases.cpp memory_cases.cpp reports.cpp suites.cpp)
 target_link_libraries(autosp-bench PRIVATE autosp_runtime benchmark::benchmark CLI11::CLI11)
 
 add_test(NAME "autosp-bench reports a rate for one shape"
   COMMAND autosp-bench attention --seq 100 --heads 2 --kv-heads 1 --head-dim 16 --device cpu --benchmark_min_time=0.01)
 set_tests_properties("autosp-bench reports a rate for one shape" PROPERTIES
   PASS_REGULAR_EXPRESSION "attention_backward/f32/seq:100/.*FLOP=[0-9.]+[kMG]/s")
+
+# Documents of 60 and 40 tokens under a window of 50 hold 1,750 + 800 pairs, at 4 FLOP for each of 2 x 16 channels.
+if(AUTOSP_CUDA)
+  add_dependencies(autosp-bench autosp_sim)
+  add_test(NAME "autosp-bench counts only visible pairs, on the simulator"
+    COMMAND autosp-bench attention --seq 100 --heads 2 --head-dim 16 --document 60 --window 50 --device cuda-sim)
+  set_tests_properties("autosp-bench counts only visible pairs, on the simulator" PROPERTIES
+    PASS_REGULAR_EXPRESSION "attention_forward[^ ]* +326400 FLOP +[1-9][0-9]+ ")
+endif()
+
+add_test(NAME "autosp-bench reports the memory-bound kernels' share of a peak"
+  COMMAND autosp-bench memory --rows 33 --cols 128 --device cpu --peak-gbps 10 --benchmark_min_time=0.01)
+set_tests_properties("autosp-bench reports the memory-bound kernels' share of a peak" PROPERTIES
+  PASS_REGULAR_EXPRESSION "adamw/f32/rows:33/.*bytes=[0-9.]+[kMG]/s percent_of_peak=[0-9]")

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <random>
 #include <span>
 
@@ -21,26 +20,51 @@ namespace {
 
 enum Event : uint8_t { kStart, kEnd, kEvents };
 
+/// The pairs of a query and a key that it sees, in one head of one sequence. As is the custom, the diagonal counts
+/// half.
+double visible_pairs(const AttentionShape& shape) {
+  const auto in_document = [&](int64_t length) {
+    const auto reach = static_cast<double>(shape.window > 0 ? std::min(shape.window, length) : length);
+    return reach * (static_cast<double>(length) - reach / 2);
+  };
+  if (shape.document == 0) return in_document(shape.length);
+  const int64_t whole = shape.length / shape.document;
+  return static_cast<double>(whole) * in_document(shape.document) + in_document(shape.length % shape.document);
+}
+
 Case attention_case(const Target& target, DType dtype, const AttentionShape& shape, bool backward) {
-  const auto [length, heads, groups, head_size] = shape;
-  // Each product covers half of a square. The forward pass takes two, and the backward pass five.
-  const double product = 1.0 * length * length * heads * head_size;
-  Case work{fmt::format("attention_{}/{}/seq:{}/heads:{}/kv_heads:{}/head_dim:{}", backward ? "backward" : "forward",
-                        name_of(dtype), length, heads, groups, head_size),
-            {target},
-            product * (backward ? 5 : 2)};
+  const auto [length, heads, groups, head_size, batch, window, document] = shape;
+  const auto unless = [](int64_t usual, const char* name, int64_t value) {
+    return value == usual ? "" : fmt::format("/{}:{}", name, value);
+  };
+  // The forward pass takes two products, and the backward pass five.
+  const double product = 2 * visible_pairs(shape) * batch * heads * head_size;
+  Case work{
+      .name = fmt::format("attention_{}/{}/seq:{}/heads:{}/kv_heads:{}/head_dim:{}{}{}{}",
+                          backward ? "backward" : "forward", name_of(dtype), length, heads, groups, head_size,
+                          unless(1, "batch", batch), unless(0, "window", window), unless(0, "document", document)),
+      .routine = {target},
+      .flops = product * (backward ? 5 : 2),
+      .integer_period = document > 0 ? document : length};
+  for (const auto& [name, pass] : {std::pair{"attention_forward", kernels::AttentionPass::forward},
+                                   {"attention_backward_keys", kernels::AttentionPass::key_gradient},
+                                   {"attention_backward_queries", kernels::AttentionPass::query_gradient}}) {
+    work.blockings[name] = kernels::rules_for(target).attention(target, pass, length, head_size, dtype);
+  }
   kernels::Routine& routine = work.routine;
   const auto queries = [&] {
-    return routine.buffer(dtype, {1, shape.length, shape.kv_heads, shape.heads / shape.kv_heads, shape.head_size});
+    return routine.buffer(dtype,
+                          {shape.batch, shape.length, shape.kv_heads, shape.heads / shape.kv_heads, shape.head_size});
   };
-  const auto keys = [&] { return routine.buffer(dtype, {1, shape.length, shape.kv_heads, shape.head_size}); };
+  const auto keys = [&] { return routine.buffer(dtype, {shape.batch, shape.length, shape.kv_heads, shape.head_size}); };
   const kernels::Attention attention{.q = queries(),
                                      .k = keys(),
                                      .v = keys(),
-                                     .positions = routine.buffer(DType::i32, {1, length}),
+                                     .positions = routine.buffer(DType::i32, {batch, length}),
                                      .out = queries(),
-                                     .lse = routine.buffer(DType::f32, {1, groups, heads / groups, length}),
-                                     .scale = 1 / std::sqrt(head_size)};
+                                     .lse = routine.buffer(DType::f32, {batch, groups, heads / groups, length}),
+                                     .scale = 1 / std::sqrt(head_size),
+                                     .window = window};
   kernels::attention_forward(routine, attention);
   if (backward) {
     work.first_measured = static_cast<int>(routine.kernels.size());
@@ -49,8 +73,8 @@ Case attention_case(const Target& target, DType dtype, const AttentionShape& sha
   return work;
 }
 
-/// Floats are uniform in [-1, 1): chips run faster on zeros. Integers count up, as one document's positions do.
-void fill(runtime::Device& device, Address address, const View& view) {
+/// Floats are uniform in [-1, 1): chips run faster on zeros. Integers start again in each row.
+void fill(runtime::Device& device, Address address, const View& view, int64_t integer_period) {
   const int64_t count = count_of(view.shape());
   const auto repeat = [&](const auto& pattern) {
     for (int64_t done = 0; done < count; done += std::ssize(pattern)) {
@@ -59,9 +83,9 @@ void fill(runtime::Device& device, Address address, const View& view) {
     }
   };
   if (!is_float(view.dtype())) {
-    std::vector<int32_t> positions(count);
-    std::iota(positions.begin(), positions.end(), 0);
-    return repeat(positions);
+    std::vector<int32_t> row(view.shape().back());
+    for (size_t i = 0; i < row.size(); ++i) row[i] = static_cast<int32_t>(i % integer_period);
+    return repeat(row);
   }
   constexpr int64_t kPeriod = 1'000'003;  // a prime, so that rows do not repeat
   std::mt19937 random(view.buffer());
@@ -88,6 +112,7 @@ Case matmul_case(const Target& target, const kernels::MatmulShape& shape) {
                         name_of(shape.dtype), shape.m, shape.n, shape.k),
             {target},
             2.0 * shape.m * shape.n * shape.k};
+  work.blockings["matmul"] = kernels::rules_for(target).matmul(target, shape);
   const auto matrix = [&](int64_t rows, int64_t cols, bool transposed) {
     return work.routine.buffer(shape.dtype, transposed ? Shape{cols, rows} : Shape{rows, cols});
   };
@@ -106,7 +131,9 @@ LoadedCase::LoadedCase(runtime::DeviceKind kind, const Case& work) : first_measu
   }
   platform_ = make_platform(kind, workload, work.routine.target);
   device_ = platform_->open(0);
-  for (const View& view : work.routine.buffers) fill(*device_, device_->arena() + offsets[view.buffer()], view);
+  for (const View& view : work.routine.buffers) {
+    fill(*device_, device_->arena() + offsets[view.buffer()], view, work.integer_period);
+  }
   for (const tile::Kernel& kernel : workload.kernels) {
     std::vector<Address>& arguments = arguments_.emplace_back();
     for (const tile::Parameter& p : kernel.parameters) arguments.push_back(device_->arena() + offsets[p.buffer]);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,16 +19,28 @@ struct Case {
   kernels::Routine routine;
   /// Only the useful ones: not the masked half of attention, nor products that are redone.
   double flops = 0;
+  /// In place of `flops`, for memory-bound work: each operand and result once.
+  double bytes = 0;
   /// The kernels before this one only prepare its inputs.
   int first_measured = 0;
+  /// Integer inputs count from 0 to below this, over and over: as positions in documents do, or as valid labels.
+  int64_t integer_period = 1;
+  /// By name, for the kernels that multiply tiles.
+  std::map<std::string, kernels::Blocking> blockings;
+
+  std::span<const tile::Kernel> measured() const { return std::span(routine.kernels).subspan(first_measured); }
 };
 
-/// One causal sequence.
+/// Causal sequences.
 struct AttentionShape {
   int64_t length = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
+  int64_t batch = 1;
+  /// The keys that a query sees, and the length of the documents that are packed into a sequence; 0 for no limit.
+  int64_t window = 0;
+  int64_t document = 0;
 };
 
 Case attention_forward_case(const Target& target, DType dtype, const AttentionShape& shape);
