@@ -31,7 +31,7 @@ autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/d
 
 # The GPU back end. What needs ptxas or the simulator is built only with them.
 set(gpu_folders codegen/gpu/passes)
-set(gpu_libraries autosp_test_kernels autosp_codegen_gpu)
+set(gpu_libraries autosp_test_kernels autosp_codegen_gpu autosp_formats)
 if(AUTOSP_PTXAS)
   add_library(autosp_test_ptxas STATIC support/ptxas.cpp)
   target_compile_definitions(autosp_test_ptxas PRIVATE AUTOSP_PTXAS="${AUTOSP_PTXAS}")

@@ -9,10 +9,13 @@ namespace autosp::codegen {
 
 gpu::Program gpu::plan_program(const tile::Kernel& kernel, const Target& target) {
   check_limits(kernel);
-  Program program = lower(simplify(kernel));
+  Program program = lower(simplify(kernel), target);
+  specialize_warps(program);
   pipeline_loops(program);
+  overlap_dots(program);
   cut_strips(program);
   allocate_shared(program, target);
+  insert_fences(program);
   insert_barriers(program);
   return program;
 }

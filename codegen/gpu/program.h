@@ -12,11 +12,14 @@
 #include "codegen/gpu/layout/footprint.h"
 #include "codegen/gpu/layout/mma.h"
 #include "codegen/gpu/layout/shared_layout.h"
+#include "codegen/gpu/tensor_map.h"
 
 namespace autosp::codegen::gpu {
 
 /// An index into Program::places.
 using Id = int32_t;
+
+inline constexpr int64_t kMbarrierBytes = 8;
 
 /// A piece of shared memory: one tile, or a ring of them.
 struct Buffer {
@@ -55,6 +58,20 @@ enum class Action : uint8_t {
   wait,          // until at most `integer` groups are in flight; its results have then arrived
 
   loop,  // operands, `arguments` and `yields` as in the tile IR; `integer` is the step
+
+  // Hopper's.
+  wgmma,      // starts an mma whose right operand, at least, is in shared memory
+  wait_dots,  // until at most `integer` are in flight; the others have then read its operands and made its results
+  fence,      // orders this thread's accesses of shared memory before those of wgmma and TMA
+  take_turn,  // waits until the other warp group passes the turn
+  pass_turn,  //
+
+  // Between a producer and its consumers. `integer` is the mbarrier of a ring's first slot.
+  meet,       // before a loop; from here on the rings that are its results are the producer's to fill
+  await,      // (slot, parity): until that phase of the slot's mbarrier has ended
+  release,    // (slot): this warp has done with it, unless it is negative
+  fill,       // (slot): starts the bulk copies that are its body, which end the mbarrier's phase
+  bulk_copy,  // operands as of a load; here `integer` is one of Program::tensor_maps
 };
 
 /// Positions in the operands of a copy into a ring, after those of a load.
@@ -76,7 +93,7 @@ struct Step {
   Layout layout;
   /// It may do only a part of that work. Then other steps, with the same result, do the rest.
   Part part;
-  /// Whether all of the program's threads meet before it.
+  /// Whether all threads but the producer's meet before it.
   bool after_barrier = false;
 
   tile::Opcode op = tile::Opcode::constant;
@@ -87,11 +104,15 @@ struct Step {
   /// The elements along `axis` that one instruction of an access moves.
   int width = 1;
   Mma mma;
+  /// Set if just one warp group takes or passes a turn.
+  std::optional<int> only_group;
 
   int stages = 1;
   std::vector<Id> arguments;
   std::vector<Step> body;
   std::vector<Id> yields;
+  /// The result that a dot is still making when an iteration ends. The loop waits for it after its last.
+  std::optional<Id> in_flight;
 
   Id result() const { return results.front(); }
   /// The points that one instruction of an access moves.
@@ -107,6 +128,15 @@ struct Program {
   std::vector<Step> steps;
   int64_t shared_bytes = 0;
 
+  /// What one more warp runs, if anything, beside the `warps` that run `steps` and are then its consumers.
+  std::vector<Step> producer;
+  std::vector<TensorMap> tensor_maps;
+  /// The arrivals that end a phase of each mbarrier. They lie in shared memory, after the buffers.
+  std::vector<int> mbarriers;
+  int64_t mbarrier_offset = 0;
+
+  /// Those that run `steps`.
+  int threads() const { return warps * kLanes; }
   Id add(Place place) {
     places.push_back(std::move(place));
     return static_cast<Id>(places.size() - 1);

@@ -17,11 +17,19 @@ constexpr int64_t kSumsInWarp = 128 * 32;
 Blocking matmul(const Target& target, const MatmulShape& shape) {
   const int64_t bytes = bytes_of(shape.dtype);
   // One program that fills a multiprocessor reuses its operands best, if there are enough such programs.
-  const Blocking wide{128, 256, 128 / bytes, 8, 3};
+  const Blocking wide{128, 256, 128 / bytes, 8, target.is_hopper() ? 4 : 3};
   const bool wide_fits = (wide.rows + wide.cols) * wide.depth * bytes * wide.stages <= target.shared_bytes();
   if (wide_fits && (shape.m / wide.rows) * (shape.n / wide.cols) >= 2 * kMultiprocessors) return wide;
   // Otherwise two share a multiprocessor, and its shared memory.
-  return {fit(shape.m, 32, 128), fit(shape.n, 32, 128), 64 / bytes, 4, wide_fits ? 4 : 3};
+  Blocking block = target.is_hopper()
+                       ? Blocking{fit(shape.m, 64, 128), fit(shape.n, 32, 128), 128 / bytes, 4, 3}
+                       : Blocking{fit(shape.m, 32, 128), fit(shape.n, 32, 128), 64 / bytes, 4, wide_fits ? 4 : 3};
+  // A small weight's gradient is a few long sums. Smaller blocks spread them over more multiprocessors.
+  for (int64_t* side : {&block.rows, &block.cols}) {
+    const bool few = 2 * ceil_div(shape.m, block.rows) * ceil_div(shape.n, block.cols) <= kMultiprocessors;
+    if (few && shape.k > std::max(shape.m, shape.n)) *side = std::min<int64_t>(*side, 64);
+  }
+  return block;
 }
 
 Blocking attention(const Target& target, AttentionPass pass, int64_t length, int64_t head_size, DType dtype) {
@@ -41,6 +49,10 @@ Blocking attention(const Target& target, AttentionPass pass, int64_t length, int
   constexpr std::array<std::array<int, 3>, 8> kChoices{
       {{128, 64, 3}, {128, 64, 2}, {128, 32, 2}, {64, 32, 2}, {64, 16, 2}, {32, 16, 2}, {32, 16, 1}, {16, 16, 1}}};
   const int64_t longest = fit(length, 16, 128 / sharing);
+  // wgmma keeps no operand in registers, which leaves the forward pass room for twice the scores.
+  const Blocking square{128, head, 128, 8, 3};
+  const bool may_be_square = target.is_hopper() && pass == AttentionPass::forward && dtype == DType::bf16;
+  if (may_be_square && longest == square.rows && shared_bytes(square) <= target.shared_bytes()) return square;
   Blocking blocking;
   for (const auto& [most_rows, depth, stages] : kChoices) {
     const int64_t rows = std::min<int64_t>(most_rows, longest);

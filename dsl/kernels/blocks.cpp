@@ -8,13 +8,30 @@ namespace autosp::kernels {
 
 using namespace tile;
 
+namespace {
+
+/// Programs with an inner loop share its operands along rows and along columns of blocks. So a GPU walks down a band of
+/// rows before it moves across, and those that run at once cover about a square, whose operands stay in the L2 cache.
+/// The band divides the rows, which keeps every block provably in bounds.
+int64_t blocks_in_band(const Target& target, const Blocking& blocking, int64_t down) {
+  int64_t band = target.is_gpu() && blocking.stages > 1 ? 16 : 1;
+  while (down % band != 0) --band;
+  return band;
+}
+
+}  // namespace
+
 void launch_blocks(Routine& routine, std::string name, int64_t rows, int64_t cols, const Blocking& blocking,
                    const BlockBody& body) {
   const int64_t across = ceil_div(cols, blocking.cols);
-  routine.launch(std::move(name), {{ceil_div(rows, blocking.rows) * across, 1, 1}, blocking.warps}, [&] {
+  const int64_t down = ceil_div(rows, blocking.rows);
+  const int64_t band = blocks_in_band(routine.target, blocking, down);
+  routine.launch(std::move(name), {{down * across, 1, 1}, blocking.warps}, [&] {
     const Tile block = program_id(0);
-    const Tile row = block / across * blocking.rows;
-    body(row, block % across * blocking.cols);
+    const Tile column = band == 1 ? block : block / band;
+    const Tile first = column / across;
+    const Tile row = (band == 1 ? first : first * band + block % band) * blocking.rows;
+    body(row, column % across * blocking.cols);
   });
 }
 

@@ -12,6 +12,8 @@ struct Target {
   int threads = 1;
 
   bool is_gpu() const { return arch != 0; }
+  /// Only sm_90 runs wgmma: later GPUs have other instructions in its place.
+  bool is_hopper() const { return arch == 90; }
   /// The shared memory that one program may use (CUDA Programming Guide, "Compute Capabilities").
   int64_t shared_bytes() const {
     if (arch == 80 || arch == 87) return 163 << 10;

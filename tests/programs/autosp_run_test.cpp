@@ -156,7 +156,8 @@ TEST_CASE("every kernel of Llama 3.1 8B assembles; attention and matmul use tens
     ++kernels;
     if (contents_of(tile).find(" = dot ") == std::string::npos) continue;
     ++with_dots;
-    CHECK(ptx.find("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32") != std::string::npos);
+    CHECK(ptx.find(arch == 90 ? "wgmma.mma_async" : "mma.sync.aligned.m16n8k16") != std::string::npos);
+    CHECK(assembled.log.find("(C75") == std::string::npos);
     CHECK(assembled.spill_bytes == 0);
   }
   CHECK(with_dots >= 15);

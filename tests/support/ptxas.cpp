@@ -19,9 +19,10 @@ int number_before(const std::string& log, const std::string& words) {
 
 Assembled assemble(const std::string& ptx, int arch) {
   const TemporaryFolder folder;
-  const std::string command = fmt::format("'{}' --verbose --warning-as-error -arch=sm_{} '{}' -o '{}' >'{}' 2>&1",
-                                          AUTOSP_PTXAS, arch, folder.write("kernel.ptx", ptx).string(),
-                                          (folder / "kernel.cubin").string(), (folder / "log").string());
+  const std::string command =
+      fmt::format("'{}' --verbose --warning-as-error -arch=sm_{}{} '{}' -o '{}' >'{}' 2>&1", AUTOSP_PTXAS, arch,
+                  arch == 90 ? "a" : "", folder.write("kernel.ptx", ptx).string(), (folder / "kernel.cubin").string(),
+                  (folder / "log").string());
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): the paths are our own
   const std::string log = contents_of(folder / "log");
   ensure(status == 0, "ptxas rejects the PTX:\n{}", log);

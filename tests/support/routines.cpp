@@ -22,7 +22,9 @@ TestDevice gpu_device(runtime::Driver driver, int arch) {
 const std::vector<TestDevice>& test_devices() {
   static const std::vector<TestDevice> devices = [] {
     std::vector<TestDevice> all{{"cpu", {.threads = 3}, runtime::make_cpu_platform}};
-    if (AUTOSP_HAS_SIMULATOR) all.push_back(gpu_device(runtime::Driver::simulator, 80));
+    for (const int arch : {80, 90}) {
+      if (AUTOSP_HAS_SIMULATOR) all.push_back(gpu_device(runtime::Driver::simulator, arch));
+    }
     if (const auto gpus = runtime::find_gpus(runtime::Driver::real); gpus.count > 0 && gpus.arch >= 80) {
       all.push_back(gpu_device(runtime::Driver::real, gpus.arch));
     }

@@ -9,8 +9,11 @@
 
 #include "codegen/gpu/emit/arithmetic.h"
 #include "codegen/gpu/emit/global_memory.h"
+#include "codegen/gpu/emit/producer.h"
 #include "codegen/gpu/emit/shared_memory.h"
+#include "codegen/gpu/emit/warp_group.h"
 #include "codegen/llvm/machine.h"
+#include "dsl/support/check.h"
 
 namespace autosp::codegen::gpu {
 namespace {
@@ -45,17 +48,38 @@ void emit_loop_step(Thread& thread, const Step& loop) {
   };
   const LlvmValues initial =
       flatten(thread, llvm::ArrayRef(loop.operands).drop_front(tile::kFirstCarried), loop.results);
+  Builder& b = thread.builder;
+  llvm::Value* from = thread.at(loop.operands[tile::kFrom]);
+  llvm::Value* to = thread.at(loop.operands[tile::kTo]);
+  const auto run = [&] { return emit_loop(b, from, to, loop.integer, initial, body); };
+  // The wait comes before the sums join those of a loop that never ran, since joining may copy them.
+  const auto run_and_wait = [&] {
+    unflatten(thread, loop.results, run());
+    emit_wait_dots(thread, 0, {*loop.in_flight});
+    return flatten(thread, loop.results, loop.results);
+  };
   unflatten(thread, loop.results,
-            emit_loop(thread.builder, thread.at(loop.operands[tile::kFrom]), thread.at(loop.operands[tile::kTo]),
-                      loop.integer, initial, body));
+            loop.in_flight
+                ? emit_branch(b, b.CreateICmpSLT(from, to), run_and_wait, [&] { return LlvmValues(initial); })
+                : run());
   thread.reread_number();
+}
+
+void emit_barrier(Thread& thread) {
+  Builder& b = thread.builder;
+  if (thread.program.producer.empty()) {
+    b.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(kStepBarrier)});
+  } else {
+    b.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_count,
+                      {b.getInt32(kStepBarrier), b.getInt32(thread.program.threads())});
+  }
 }
 
 void emit_steps(Thread& thread, const std::vector<Step>& steps) {
   using namespace llvm::Intrinsic;
   Builder& b = thread.builder;
   for (const Step& step : steps) {
-    if (step.after_barrier) b.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_all, {b.getInt32(0)});
+    if (step.after_barrier) emit_barrier(thread);
     switch (step.action) {
       case Action::compute: emit_compute(thread, step); break;
       case Action::transpose: thread.registers(step.result()) = thread.registers(step.operands[0]); break;
@@ -69,6 +93,16 @@ void emit_steps(Thread& thread, const std::vector<Step>& steps) {
       case Action::commit: b.CreateIntrinsic(nvvm_cp_async_commit_group, {}); break;
       case Action::wait: b.CreateIntrinsic(nvvm_cp_async_wait_group, {b.getInt32(step.integer)}); break;
       case Action::loop: emit_loop_step(thread, step); break;
+      case Action::wgmma: emit_wgmma(thread, step); break;
+      case Action::wait_dots: emit_wait_dots(thread, step.integer, step.results); break;
+      case Action::fence: thread.assembly("fence.proxy.async.shared::cta;", {}, {}); break;
+      case Action::take_turn:
+      case Action::pass_turn: emit_turn(thread, step); break;
+      case Action::meet: emit_meet(thread); break;
+      case Action::await: emit_await(thread, step); break;
+      case Action::release: emit_release(thread, step); break;
+      case Action::fill: emit_fill(thread, step); break;
+      case Action::bulk_copy: internal_error("a bulk copy stands outside a fill");
     }
   }
 }
@@ -81,12 +115,21 @@ std::string entry_name(std::string name) {
 
 void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& kernel) {
   Builder builder(module.getContext());
-  const std::vector<llvm::Type*> pointers(program.parameters.size(), builder.getPtrTy(kGlobalSpace));
+  std::vector<llvm::Type*> pointers(program.parameters.size(), builder.getPtrTy(kGlobalSpace));
+  pointers.insert(pointers.end(), program.tensor_maps.size(), builder.getPtrTy());
   auto* function = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), pointers, false),
                                           llvm::Function::ExternalLinkage, kernel.entry, module);
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
   function->setConvergent();
   function->addFnAttr("nvvm.reqntid", std::to_string(kernel.threads));
+  // ptxas ignores setmaxnreg in a kernel without a bound.
+  if (!program.producer.empty()) function->addFnAttr("nvvm.maxnreg", std::to_string(registers_at_launch(program)));
+  for (llvm::Argument& map : llvm::drop_begin(function->args(), program.parameters.size())) {
+    // A CUtensorMap by value. Unless it is a grid constant, LLVM copies it to local memory, which TMA cannot read.
+    llvm::AttrBuilder attributes(module.getContext());
+    attributes.addByValAttr(llvm::ArrayType::get(builder.getInt8Ty(), 128)).addAlignmentAttr(64);
+    map.addAttrs(attributes.addAttribute("nvvm.grid_constant"));
+  }
 
   // An external array without a size is the dynamic shared memory.
   auto* bytes = llvm::ArrayType::get(builder.getInt8Ty(), 0);
@@ -98,7 +141,11 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
 
   builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   Thread thread(program, builder, shared);
-  emit_steps(thread, program.steps);
+  if (program.producer.empty()) {
+    emit_steps(thread, program.steps);
+  } else {
+    emit_roles(thread, [&] { emit_steps(thread, program.producer); }, [&] { emit_steps(thread, program.steps); });
+  }
   builder.CreateRetVoid();
 }
 
@@ -115,10 +162,13 @@ void use_short_pointers() {
 
 PtxKernel emit_ptx(const Program& program, const Target& target) {
   use_short_pointers();
-  // A driver compiles PTX for any later GPU, and every CUDA 12 driver reads PTX 8.0.
-  const Machine machine("nvptx64-nvidia-cuda", target.arch >= 90 ? "sm_90" : "sm_80", "+ptx80");
-  PtxKernel kernel{
-      .entry = entry_name(program.name), .threads = program.warps * kLanes, .shared_bytes = program.shared_bytes};
+  // A driver compiles PTX for any later GPU, unless it is for sm_90a. Every CUDA 12 driver reads PTX 8.0.
+  const char* processor = target.is_hopper() ? "sm_90a" : target.arch > 90 ? "sm_90" : "sm_80";
+  const Machine machine("nvptx64-nvidia-cuda", processor, "+ptx80");
+  PtxKernel kernel{.entry = entry_name(program.name),
+                   .threads = program.threads() + (program.producer.empty() ? 0 : kGroupWarps * kLanes),
+                   .shared_bytes = program.shared_bytes,
+                   .tensor_maps = program.tensor_maps};
   llvm::LLVMContext context;
   llvm::Module module(kernel.entry, context);
   machine.adopt(module);

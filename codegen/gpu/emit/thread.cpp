@@ -14,6 +14,7 @@ unsigned bits_in(llvm::Type* type) { return type->getPrimitiveSizeInBits().getFi
 /// The letter by which inline assembly asks for a register of this type.
 char constraint_for(llvm::Type* type) {
   if (type->isPointerTy()) return type->getPointerAddressSpace() == kSharedSpace ? 'r' : 'l';
+  if (bits_in(type) == 64) return 'l';
   return bits_in(type) == 1 ? 'b' : bits_in(type) == 16 ? 'h' : 'r';
 }
 
@@ -25,6 +26,12 @@ Thread::Thread(const Program& program, Builder& builder, llvm::Value* shared_mem
       shared_memory(shared_memory),
       number_(builder.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {})) {
   for (const Place& place : program.places) registers_.emplace_back(place.layout.registers());
+  walk_steps(program.steps, [&](const Step& step) {
+    if (step.action != Action::wgmma || warp_) return;
+    warp_ = builder.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
+                                    {builder.getInt32(~0U), builder.CreateLShr(number_, kLaneBits), builder.getInt32(0),
+                                     builder.getInt32(kLanes - 1)});
+  });
 }
 
 LlvmValues Thread::gather(Id id, Point first, const Bases& bases) {
@@ -129,7 +136,9 @@ LlvmValues Thread::assembly(const std::string& text, const LlvmValues& initial_r
                                              : llvm::StructType::get(builder.getContext(), results);
   auto* code =
       llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text, constraints + "~{memory}", true);
-  return parts_of(builder.CreateCall(code, inputs));
+  llvm::CallInst* call = builder.CreateCall(code, inputs);
+  if (warp_) call->setConvergent();
+  return parts_of(call);
 }
 
 }  // namespace autosp::codegen::gpu

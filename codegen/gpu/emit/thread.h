@@ -12,6 +12,9 @@ namespace autosp::codegen::gpu {
 inline constexpr unsigned kGlobalSpace = 1;
 inline constexpr unsigned kSharedSpace = 3;
 
+/// The hardware's numbered barriers. The two for turns differ in their lowest bit.
+enum Barrier : uint8_t { kStepBarrier, kProducerBarrier, kFirstTurnBarrier };
+
 class Thread {
  public:
   /// `builder` is at the start of the kernel's function.
@@ -28,6 +31,10 @@ class Thread {
   LlvmValues gather(Id id, Point first, const Bases& bases);
   void scatter(Id id, Point first, const Bases& bases, const LlvmValues& values);
 
+  llvm::Value* number() const { return number_; }
+  /// The numbers of this thread's warp and warp group, which the assembler knows to be the same in all lanes.
+  llvm::Value* warp() const { return warp_; }
+  llvm::Value* group() { return builder.CreateLShr(warp_, 2); }
   /// Makes what follows work out anew what it needs of the thread's number, rather than keep it in registers till then.
   void reread_number();
   /// The XOR of `terms[i]` for each bit i that is set in this thread's number.
@@ -53,6 +60,7 @@ class Thread {
 
  private:
   llvm::Value* number_;
+  llvm::Value* warp_ = nullptr;        // only in a program with a wgmma
   std::vector<LlvmValues> registers_;  // by Id
 };
 

@@ -1,9 +1,16 @@
 // A dot on the tensor cores: mma.sync's m16n8k16 for bf16 and m16n8k8 for tf32, repeated over registers and warps.
+// Hopper's wgmma has the same fragments. Four warps run it together, on 64 rows and up to 256 columns, and it reads its
+// right operand straight from shared memory.
 #pragma once
+
+#include <optional>
 
 #include "codegen/gpu/layout/layout.h"
 
 namespace autosp::codegen::gpu {
+
+inline constexpr int kGroupWarps = 4;
+inline constexpr int kGroupRows = 64;
 
 struct DotShape {
   int64_t m = 0;
@@ -23,6 +30,9 @@ struct Mma {
   Layout left;
   Layout right;
   Layout result;
+  bool is_wgmma = false;
+  /// Whether a wgmma reads its left operand from shared memory too.
+  bool left_in_shared = false;
 
   /// The depth of one instruction.
   int depth() const { return shape.dtype == DType::bf16 ? 16 : 8; }
@@ -31,5 +41,11 @@ struct Mma {
 /// A `chained` dot takes its left operand from a dot's result, or gives its result to one. Then each warp holds whole
 /// rows if it can, which makes the result's layout that of a left operand.
 Mma plan_mma(const DotShape& shape, int warps, bool chained);
+
+/// For an operand in shared memory, the axis along which its rows run.
+using RowAxis = std::optional<int>;
+
+/// Nothing if wgmma cannot do the dot.
+std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, RowAxis right);
 
 }  // namespace autosp::codegen::gpu

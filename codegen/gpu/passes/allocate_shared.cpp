@@ -1,6 +1,7 @@
 #include "codegen/gpu/passes/passes.h"
 #include "codegen/support/arena.h"
 #include "dsl/support/check.h"
+#include "dsl/support/numbers.h"
 #include "dsl/support/place.h"
 
 namespace autosp::codegen::gpu {
@@ -48,13 +49,14 @@ class Liveness {
 void allocate_shared(Program& program, const Target& target) {
   const Arena arena = pack(Liveness(program).ranges(), kSharedAlignment);
   for (size_t i = 0; i < program.buffers.size(); ++i) program.buffers[i].offset = arena.offsets[i];
-  program.shared_bytes = arena.bytes;
-  if (arena.bytes <= target.shared_bytes()) return;
+  program.mbarrier_offset = program.mbarriers.empty() ? arena.bytes : round_up(arena.bytes, kMbarrierBytes);
+  program.shared_bytes = program.mbarrier_offset + std::ssize(program.mbarriers) * kMbarrierBytes;
+  if (program.shared_bytes <= target.shared_bytes()) return;
   const Buffer& largest = *std::ranges::max_element(program.buffers, {}, &Buffer::bytes);
   input_error(
       "{}: kernel {} needs {} bytes of shared memory, {} of them for this tile, but sm_{} has {}. Use smaller "
       "tiles or fewer stages",
-      place_of(largest.where), program.name, arena.bytes, largest.bytes(), target.arch, target.shared_bytes());
+      place_of(largest.where), program.name, program.shared_bytes, largest.bytes(), target.arch, target.shared_bytes());
 }
 
 }  // namespace autosp::codegen::gpu

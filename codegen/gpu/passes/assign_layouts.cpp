@@ -11,7 +11,7 @@ namespace {
 
 class Assigner {
  public:
-  explicit Assigner(const Kernel& kernel) : kernel_(kernel), edges_(kernel.types.size()) {
+  Assigner(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), edges_(kernel.types.size()) {
     out_.definitions.resize(kernel.types.size());
     out_.storage.resize(kernel.types.size());
     out_.layouts.resize(kernel.types.size());
@@ -138,6 +138,12 @@ class Assigner {
     });
   }
 
+  RowAxis row_axis(Value value) const {
+    if (out_.storage[value] != Storage::staged) return std::nullopt;
+    const Instruction* in = out_.definitions[value];
+    return in->op == Opcode::load ? out_.footprints.at(in).axis : 1 - *row_axis(in->operands[0]);
+  }
+
   void seed_dots() {
     std::vector<const Instruction*> dots;
     std::set<Value> like_results;
@@ -152,7 +158,11 @@ class Assigner {
       const Value left = dot->operands[0];
       const bool chained = like_results.contains(left) || left_operands.contains(dot->result());
       const DotShape shape{extent(left).rows, extent(dot->result()).cols, extent(left).cols, kernel_.types[left].dtype};
-      spread(dot->result(), (out_.dots[dot] = plan_mma(shape, kernel_.warps, chained)).result, true);
+      // A result of f32 is a left operand only with its depth renumbered, which wgmma's right operand cannot follow.
+      const bool may_group = target_.is_hopper() && !(shape.dtype == DType::f32 && like_results.contains(left));
+      const auto wgmma =
+          may_group ? plan_wgmma(shape, kernel_.warps, row_axis(left), row_axis(dot->operands[1])) : std::nullopt;
+      spread(dot->result(), (out_.dots[dot] = wgmma.value_or(plan_mma(shape, kernel_.warps, chained))).result, true);
     }
   }
 
@@ -182,6 +192,7 @@ class Assigner {
   }
 
   const Kernel& kernel_;
+  const Target& target_;
   std::vector<std::vector<Edge>> edges_;
   Assignment out_;
 };
@@ -196,6 +207,6 @@ bool can_copy(const Kernel& kernel, const Instruction& load, const Footprint& fo
 
 Layout default_layout(Extent extent, int warps) { return blocked_layout(extent, 1, 1, warps); }
 
-Assignment assign_layouts(const Kernel& kernel) { return Assigner(kernel).run(); }
+Assignment assign_layouts(const Kernel& kernel, const Target& target) { return Assigner(kernel, target).run(); }
 
 }  // namespace autosp::codegen::gpu

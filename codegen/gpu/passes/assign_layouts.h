@@ -9,6 +9,7 @@
 
 #include "codegen/gpu/layout/footprint.h"
 #include "codegen/gpu/layout/mma.h"
+#include "dsl/kernels/target.h"
 
 namespace autosp::codegen::gpu {
 
@@ -36,6 +37,6 @@ bool can_copy(const tile::Kernel& kernel, const tile::Instruction& load, const F
 Layout default_layout(tile::Extent extent, int warps);
 
 /// The result points into `kernel`.
-Assignment assign_layouts(const tile::Kernel& kernel);
+Assignment assign_layouts(const tile::Kernel& kernel, const Target& target);
 
 }  // namespace autosp::codegen::gpu

@@ -26,6 +26,11 @@ class Hazards {
         history = follow_loop(step, std::move(history));
         continue;
       }
+      // A meeting is a barrier too, and mbarriers order what the producer writes after it.
+      if (step.action == Action::meet) {
+        history.clear();
+        continue;
+      }
       // A copy's bytes count as written by the wait for it, which itself need wait for no other thread.
       step.after_barrier = step.action != Action::wait && std::ranges::any_of(history, [&](const Earlier& earlier) {
                              return clash_in_shared(*earlier.step, step) || clash_in_global(earlier, step);

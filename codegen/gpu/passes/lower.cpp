@@ -19,9 +19,9 @@ constexpr int kWorkingRegisters = 63;
 
 class Lowering {
  public:
-  explicit Lowering(const Kernel& kernel)
+  Lowering(const Kernel& kernel, const Target& target)
       : kernel_(kernel),
-        plan_(assign_layouts(kernel)),
+        plan_(assign_layouts(kernel, target)),
         program_{kernel.name, kernel.warps, kernel.parameters},
         level_(kernel.types.size()) {}
 
@@ -165,9 +165,13 @@ class Lowering {
   void lower_dot(const Instruction& in) {
     const Mma& mma = plan_.dots.at(&in);
     const Layout layout = fitted(mma.result, extent(in.result()));
-    const Step step{.action = Action::mma,
-                    .operands = {fetch_dot_operand(in.operands[0], mma.left),
-                                 fetch_dot_operand(in.operands[1], mma.right), fetch(in.operands[2], layout)},
+    const auto operand = [&](Value value, const Layout& wanted, bool in_shared) {
+      if (!mma.is_wgmma) return fetch_dot_operand(value, wanted);
+      return in_shared ? first_place(value) : fetch(value, wanted);
+    };
+    const Step step{.action = mma.is_wgmma ? Action::wgmma : Action::mma,
+                    .operands = {operand(in.operands[0], mma.left, mma.left_in_shared),
+                                 operand(in.operands[1], mma.right, true), fetch(in.operands[2], layout)},
                     .layout = layout,
                     .mma = mma};
     remember(in.result(), append(step, DType::f32, layout, innermost()), innermost());
@@ -283,6 +287,6 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Kernel& kernel) { return Lowering(kernel).run(); }
+Program lower(const Kernel& kernel, const Target& target) { return Lowering(kernel, target).run(); }
 
 }  // namespace autosp::codegen::gpu

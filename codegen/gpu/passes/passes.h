@@ -13,10 +13,16 @@ Program plan_program(const tile::Kernel& kernel, const Target& target);
 void check_limits(const tile::Kernel& kernel);
 
 /// Assigns layouts, and spells out how each value reaches its users. Every copy is waited for at once.
-Program lower(const tile::Kernel& kernel);
+Program lower(const tile::Kernel& kernel, const Target& target);
 
-/// In loops with several stages, starts the copies iterations ahead, into rings.
+/// In outermost loops with several stages and a wgmma, gives the copies that TMA can do to a producer warp.
+void specialize_warps(Program& program);
+
+/// In loops with several stages, starts the other copies iterations ahead, into rings.
 void pipeline_loops(Program& program);
+
+/// Orders each wgmma among the steps around it, and adds the waits for it.
+void overlap_dots(Program& program);
 
 /// Where large tiles are loaded, combined and stored, finishes one strip before the next, so that they fit in
 /// registers.
@@ -24,6 +30,9 @@ void cut_strips(Program& program);
 
 /// Places the buffers by live range. Throws InputError if they exceed the target's shared memory.
 void allocate_shared(Program& program, const Target& target);
+
+/// Adds a proxy fence where threads hand shared memory to wgmma or TMA.
+void insert_fences(Program& program);
 
 /// Marks the steps that touch memory which another thread may still be using.
 void insert_barriers(Program& program);

@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "codegen/gpu/passes/loop_editor.h"
 #include "codegen/gpu/passes/passes.h"
 
 namespace autosp::codegen::gpu {
@@ -17,9 +18,9 @@ using tile::Opcode;
 
 namespace {
 
-class Pipeliner {
+class Pipeliner : LoopEditor {
  public:
-  Pipeliner(Program& program, Step& loop) : program_(program), loop_(loop) {
+  Pipeliner(Program& program, Step& loop) : LoopEditor(program, loop) {
     changing_.insert(loop.arguments.begin() + 1, loop.arguments.end());
     std::vector<Step> body;
     for (size_t i = 0; i < loop.body.size(); ++i) {
@@ -60,9 +61,7 @@ class Pipeliner {
     std::vector<Step> body{{.action = Action::wait, .results = rings, .integer = ahead - 1}};
     prefetch(body, loop_.arguments[0], ahead, writing);
     body.insert(body.end(), loop_.body.begin(), loop_.body.end());
-    const Id wraps = scalar(body, Opcode::eq, {reading, constant(body, ahead)}, DType::boolean);
-    const Id next = scalar(body, Opcode::add, {reading, constant(body, 1)});
-    loop_.yields.push_back(scalar(body, Opcode::select, {wraps, constant(body, 0), next}));
+    loop_.yields.push_back(next_slot(body, reading));
     loop_.yields.push_back(reading);
     loop_.body = std::move(body);
     out.push_back(std::move(loop_));
@@ -70,24 +69,6 @@ class Pipeliner {
   }
 
  private:
-  Id new_scalar(DType type = DType::i32) { return program_.add({type, program_.scalar_layout()}); }
-
-  Id scalar(std::vector<Step>& out, Opcode op, std::vector<Id> operands, DType type = DType::i32) {
-    out.push_back({.operands = std::move(operands), .results = {new_scalar(type)}, .op = op});
-    return out.back().result();
-  }
-
-  Id constant(std::vector<Step>& out, int64_t value) {
-    out.push_back({.results = {new_scalar()}, .integer = value});
-    return out.back().result();
-  }
-
-  Id carry(Id initial) {
-    loop_.operands.push_back(initial);
-    loop_.results.push_back(new_scalar());
-    return loop_.arguments.emplace_back(new_scalar());
-  }
-
   /// What `id` will be in another iteration. `known` starts with that iteration's index.
   Id foresee(std::vector<Step>& out, Id id, std::map<Id, Id>& known) {
     if (const auto found = known.find(id); found != known.end()) return found->second;
@@ -112,8 +93,6 @@ class Pipeliner {
     out.push_back({Action::commit});
   }
 
-  Program& program_;
-  Step& loop_;
   std::vector<Step> copies_;
   /// The body's steps that can be run for any index, by their results.
   std::map<Id, Step> formulas_;

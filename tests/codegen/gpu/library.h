@@ -8,7 +8,7 @@
 namespace autosp::testing {
 
 /// Forward, delta, key gradients and query gradients, for four query heads that share their keys.
-inline std::vector<tile::Kernel> attention_kernels(int arch, DType type, int64_t length, int64_t head_size) {
+inline kernels::Routine attention_routine(int arch, DType type, int64_t length, int64_t head_size) {
   kernels::Routine r{{.arch = arch}};
   const auto queries = [&] { return r.buffer(type, {1, length, 1, 4, head_size}); };
   const auto keys = [&] { return r.buffer(type, {1, length, 1, head_size}); };
@@ -17,7 +17,11 @@ inline std::vector<tile::Kernel> attention_kernels(int arch, DType type, int64_t
       0.125};
   kernels::attention_forward(r, attention);
   kernels::attention_backward(r, attention, {queries(), queries(), keys(), keys()});
-  return r.kernels;
+  return r;
+}
+
+inline std::vector<tile::Kernel> attention_kernels(int arch, DType type, int64_t length, int64_t head_size) {
+  return attention_routine(arch, type, length, head_size).kernels;
 }
 
 enum class Epilogue : uint8_t { store, store_f32, accumulate_f32, residual, gate, gate_gradient };

@@ -14,18 +14,37 @@ void check_tensor_cores_without_spills(const tile::Kernel& kernel, int arch) {
   const Assembled assembled = assemble(ptx, arch);
   CAPTURE(kernel.name, arch, assembled.log);
   CHECK(assembled.spill_bytes == 0);
-  CHECK(ptx.find("mma.sync.aligned.m16n8k16") != std::string::npos);
+  // These notices say that wgmma was serialized, or setmaxnreg ignored.
+  CHECK(assembled.log.find("(C75") == std::string::npos);
+  CHECK(ptx.find(arch == 90 ? "wgmma.mma_async" : "mma.sync.aligned.m16n8k16") != std::string::npos);
+  // setmaxnreg waits for ever for registers that the program was not launched with.
+  if (arch == 90) CHECK(ptx.find(".maxnreg " + std::to_string(assembled.registers)) != std::string::npos);
 }
 
-TEST_CASE("attention assembles without spills", "[gpu]") {
-  const auto [arch, length, head_size] =
-      GENERATE(table<int, int, int>({{80, 131072, 128}, {90, 131072, 128}, {80, 131071, 128}, {86, 131072, 64}}));
+TEST_CASE("attention assembles without spills or notices", "[gpu]") {
+  const auto [arch, length, head_size] = GENERATE(table<int, int, int>({{80, 131072, 128},
+                                                                        {80, 131071, 128},
+                                                                        {86, 131072, 64},
+                                                                        {90, 131072, 128},
+                                                                        {90, 131071, 128},
+                                                                        {90, 131072, 64}}));
   for (const tile::Kernel& kernel : attention_kernels(arch, DType::bf16, length, head_size)) {
     if (kernel.name != "attention_delta") check_tensor_cores_without_spills(kernel, arch);
   }
 }
 
-TEST_CASE("the matmuls of Llama 3.1 8B assemble without spills", "[gpu]") {
+TEST_CASE("ptxas serializes no wgmma of attention, whatever the head size and type", "[gpu]") {
+  const auto [type, length, head_size] =
+      GENERATE(table<DType, int, int>({{DType::bf16, 4096, 256}, {DType::bf16, 64, 80}, {DType::f32, 4096, 64}}));
+  for (const tile::Kernel& kernel : attention_kernels(90, type, length, head_size)) {
+    const Assembled assembled = assemble(codegen::compile_ptx(kernel, {.arch = 90}).ptx, 90);
+    CAPTURE(kernel.name, head_size, assembled.log);
+    CHECK(assembled.log.find("(C75") == std::string::npos);
+    CHECK(assembled.spill_bytes == 0);
+  }
+}
+
+TEST_CASE("the matmuls of Llama 3.1 8B assemble without spills or notices", "[gpu]") {
   const int arch = GENERATE(80, 90);
   constexpr int64_t kTokens = 16384;
   const auto forward = [](int64_t in, int64_t out) {
@@ -49,6 +68,26 @@ TEST_CASE("the matmuls of Llama 3.1 8B assemble without spills", "[gpu]") {
     CAPTURE(shape.m, shape.n, shape.k, epilogue);
     check_tensor_cores_without_spills(matmul_kernel(arch, shape, epilogue), arch);
   }
+}
+
+TEST_CASE("ptxas has the registers for the widest wgmma of any warp count", "[gpu]") {
+  using namespace tile;
+  const auto [warps, rows, cols] =
+      GENERATE(table<int, int, int>({{4, 64, 256}, {8, 128, 256}, {16, 256, 128}, {32, 512, 64}}));
+  const bool left_in_registers = GENERATE(false, true);
+  const View x(0, DType::bf16, {4096, 4096});
+  const Kernel kernel = trace("widest", {.warps = warps}, [&, rows = rows, cols = cols] {
+    Var total = full({rows, cols}, 0.0);
+    for (const Tile k : range(0, 4096, 32, {.stages = 2})) {
+      const Tile left = x.load({0, k}, {rows, 32});
+      total = dot(left_in_registers ? cast(-left, DType::bf16) : left, x.load({k, 0}, {32, cols}), total);
+    }
+    View(1, DType::f32, {rows, cols}).store({0, 0}, total);
+  });
+  const std::string ptx = codegen::compile_ptx(kernel, {.arch = 90}).ptx;
+  CAPTURE(warps, left_in_registers);
+  CHECK(ptx.find("m64n" + std::to_string(cols)) != std::string::npos);
+  CHECK(assemble(ptx, 90).registers > 0);
 }
 
 TEST_CASE("ptxas accepts random kernels for every architecture", "[gpu]") {

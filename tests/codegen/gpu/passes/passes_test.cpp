@@ -2,6 +2,7 @@
 #include "codegen/gpu/passes/passes.h"
 
 #include <future>
+#include <map>
 #include <set>
 
 #include <autosp/error.h>
@@ -118,6 +119,54 @@ TEST_CASE("attention's loops convert nothing, copy ahead, and have one barrier",
     });
     CHECK(loops == (kernel.name == "attention_delta" ? 0 : 2));
   }
+}
+
+/// The first loop with a wgmma, as the steps in it that concern the tensor cores or other warps.
+std::string schedule_on_hopper(const Kernel& kernel) {
+  const Program program = plan_program(kernel, {.arch = 90});
+  const auto loop =
+      std::ranges::find_if(program.steps, [](const Step& step) { return count_steps(step.body, Action::wgmma) > 0; });
+  REQUIRE(loop != program.steps.end());
+  const std::map<Action, std::string> names{
+      {Action::await, "await"},    {Action::release, "release"}, {Action::wgmma, "dot"}, {Action::take_turn, "take"},
+      {Action::pass_turn, "pass"}, {Action::copy, "copy"},       {Action::mma, "mma"}};
+  std::string schedule;
+  for (const Step& step : loop->body) {
+    if (step.after_barrier) schedule += " barrier";
+    if (step.action == Action::wait_dots) schedule += " wait" + std::to_string(step.integer);
+    if (names.contains(step.action)) schedule += " " + names.at(step.action);
+  }
+  return schedule.substr(1);
+}
+
+TEST_CASE("on Hopper a producer feeds the loops, and dots overlap other work", "[gpu]") {
+  const std::vector<Kernel> attention = attention_kernels(90, DType::bf16, 8192, 128);
+  CHECK(schedule_on_hopper(attention[0]) == "await dot pass wait0 await take dot wait0 release");
+  CHECK(schedule_on_hopper(attention[2]) == "await dot dot wait1 dot wait1 dot wait0 release");
+  CHECK(schedule_on_hopper(attention[3]) == "await dot dot wait1 wait0 dot wait0 release");
+  const auto matmul = [](int64_t k, DType type, bool transposed_b) {
+    return matmul_kernel(90, {8192, 4096, k, type, false, transposed_b}, Epilogue::store);
+  };
+  CHECK(schedule_on_hopper(matmul(4096, DType::bf16, false)) == "await dot wait1 release");
+  CHECK(schedule_on_hopper(matmul(4096, DType::f32, true)) == "await dot wait1 release");
+  // Rows of 4,092 bf16 are too ragged for TMA.
+  CHECK(schedule_on_hopper(matmul(4092, DType::bf16, true)) == "barrier copy copy dot wait0");
+}
+
+TEST_CASE("a small weight's gradient gets blocks for most multiprocessors", "[gpu]") {
+  const Kernel kernel =
+      matmul_kernel(GENERATE(80, 90), {512, 1024, 65536, DType::bf16, true}, Epilogue::accumulate_f32);
+  CHECK(kernel.grid[0] == 128);
+}
+
+TEST_CASE("only sm_90 gets Hopper's instructions", "[gpu]") {
+  const int arch = GENERATE(89, 90, 100, 120);
+  const Kernel kernel = matmul_kernel(arch, {64, 64, 256, DType::bf16}, Epilogue::store);
+  const codegen::PtxKernel code = codegen::compile_ptx(kernel, {.arch = arch});
+  for (const char* word : {"sm_90a", "wgmma", "mbarrier", "setmaxnreg"}) {
+    CHECK((code.ptx.find(word) != std::string::npos) == (arch == 90));
+  }
+  CHECK(code.tensor_maps.size() == (arch == 90 ? 2 : 0));
 }
 
 TEST_CASE("a matmul moves 16 bytes at a time, and converts its result once", "[gpu]") {

@@ -27,15 +27,16 @@ TEST_CASE("random kernels give the interpreter's results with any warps and stag
   Kernel& kernel = made.routine.kernels[0];
   kernel.warps = 1 << seed % 4;
   walk(kernel.body, [&](Instruction& in) { in.stages = in.op == Opcode::loop ? 1 + seed % 3 : 1; });
-  check_on_simulator(made.routine, made.inputs, seed % 5 == 0 ? 90 : 80);
+  check_on_simulator(made.routine, made.inputs, GENERATE(80, 90));
 }
 
 /// A pipelined loop of dots and its epilogue, in random shapes, operand orders and alignments. These are the paths
 /// that a kernel of unrelated instructions seldom takes.
 class ProductGenerator {
  public:
-  explicit ProductGenerator(uint32_t seed) : random_(seed) {
-    const int warps = 1 << below(4);
+  /// With `for_groups`, most of the dots are large and regular enough for wgmma and TMA.
+  ProductGenerator(uint32_t seed, bool for_groups) : random_(seed), for_groups_(for_groups) {
+    const int warps = for_groups ? 4 << below(5) / 2 : 1 << below(4);
     routine.launch("product", {{2, 1, 1}, warps}, [&] { epilogue(product()); });
   }
 
@@ -44,11 +45,12 @@ class ProductGenerator {
 
  private:
   int below(int n) { return static_cast<int>(random_() % n); }
-  int64_t size() { return below(4) == 0 ? 1 << below(4) : 16 << below(3); }
+  bool one_in(int n) { return below(for_groups_ ? 3 * n : n) == 0; }
+  int64_t size() { return one_in(4) ? 1 << below(4) : 16 << below(3); }
 
   /// A matrix of about that size: usually aligned, sometimes with an edge inside the tile, sometimes transposed.
   View matrix(DType type, int64_t rows, int64_t cols) {
-    for (int64_t* side : {&rows, &cols}) *side = std::max<int64_t>(1, *side - (below(3) == 0 ? 1 << below(4) : 0));
+    for (int64_t* side : {&rows, &cols}) *side = std::max<int64_t>(1, *side - (one_in(3) ? 1 << below(4) : 0));
     const bool turned = below(3) == 0;
     const View view = routine.buffer(type, turned ? Shape{cols, rows} : Shape{rows, cols});
     inputs.push_back(random_integers(view, random_(), -1, 1));
@@ -57,7 +59,7 @@ class ProductGenerator {
 
   Tile operand(const Tile& row, const Tile& col, Extent extent, int64_t row_blocks, int64_t col_blocks) {
     const View view = matrix(type_, extent.rows * row_blocks, extent.cols * col_blocks);
-    switch (below(6)) {
+    switch (below(for_groups_ ? 16 : 6)) {
       case 0: return cast(-view.load({row, col}, extent), type_);
       case 1: return transpose(view.permute({1, 0}).load({col, row}, {extent.cols, extent.rows}));
       case 2: return view.load({(row + iota({extent.rows, 1}, 0)) ^ 3, col}, extent, below(2));
@@ -66,7 +68,7 @@ class ProductGenerator {
   }
 
   Tile product() {
-    const int64_t m = size();
+    const int64_t m = for_groups_ ? 64 << below(2) : size();
     const int64_t n = size();
     const int64_t k = size();
     const int64_t inner = size();
@@ -106,14 +108,22 @@ class ProductGenerator {
   }
 
   std::mt19937 random_;
+  bool for_groups_;
   DType type_ = below(3) == 0 ? DType::f32 : DType::bf16;
 };
 
 TEST_CASE("random loops of dots give the interpreter's results", "[gpu]") {
   const uint32_t seed = GENERATE(Catch::Generators::range(0, 60));
   CAPTURE(seed);
-  const ProductGenerator made(seed);
-  check_on_simulator(made.routine, made.inputs, seed % 5 == 0 ? 90 : 80);
+  const ProductGenerator made(seed, false);
+  check_on_simulator(made.routine, made.inputs, GENERATE(80, 90));
+}
+
+TEST_CASE("random loops of dots for warp groups give the interpreter's results", "[gpu]") {
+  const uint32_t seed = GENERATE(Catch::Generators::range(0, 80));
+  CAPTURE(seed);
+  const ProductGenerator made(seed, true);
+  check_on_simulator(made.routine, made.inputs, 90);
 }
 
 TEST_CASE("a large product passes through its epilogue in rounds and strips", "[gpu]") {
@@ -134,7 +144,7 @@ TEST_CASE("a large product passes through its epilogue in rounds and strips", "[
   });
   Buffers inputs;
   for (const View& view : {a, b, bias, x}) inputs.push_back(random_integers(view, view.buffer(), -5, 5));
-  check_on_simulator(routine, inputs, 80);
+  check_on_simulator(routine, inputs, GENERATE(80, 90));
 }
 
 TEST_CASE("a large tile is loaded whole before it is stored over itself", "[gpu]") {

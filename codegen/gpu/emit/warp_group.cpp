@@ -1,0 +1,157 @@
+// LLVM does not know that a wgmma is asynchronous. So its registers pass through the fence before it and through the
+// wait after it, which keeps every other use of them outside.
+#include "codegen/gpu/emit/warp_group.h"
+
+#include <bit>
+#include <map>
+
+#include <fmt/format.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+namespace autosp::codegen::gpu {
+namespace {
+
+/// A dot's operand in shared memory (PTX ISA, "Matrix Descriptor Format"). Addresses and distances count 16 bytes.
+class Descriptors {
+ public:
+  Descriptors(Thread& thread, Id tile, const Layout& layout, int depth_axis)
+      : thread_(thread), shared_(thread.place(tile).shared), transposed_(shared_.element[0].along(depth_axis) == 0) {
+    Builder& b = thread.builder;
+    const Buffer& buffer = thread.program.buffers[*thread.place(tile).buffer];
+    llvm::Value* memory = b.CreateAnd(b.CreatePtrToInt(thread.shared_memory, b.getInt32Ty()), (1 << 18) - 1);
+    start_ = b.CreateLShr(memory, 4);
+    for (size_t bit = 2; bit < layout.warp.size(); ++bit) {
+      llvm::Value* is_set = b.CreateAnd(b.CreateLShr(thread.group(), bit - 2), 1);
+      start_ = b.CreateAdd(start_, b.CreateMul(is_set, b.getInt32(shared_.offset(layout.warp[bit]) / kVectorBytes)));
+    }
+    if (buffer.slot) {
+      start_ = b.CreateAdd(start_, b.CreateMul(thread.at(*buffer.slot), b.getInt32(buffer.slot_bytes / kVectorBytes)));
+    }
+    // Only a transposed operand spans several panels in one instruction.
+    const Point panel = Point::on(1 - depth_axis, shared_.row_bytes / shared_.element_bytes);
+    const uint32_t between_panels = transposed_ ? shared_.offset(panel) / kVectorBytes : 1;
+    fixed_ = buffer.offset / kVectorBytes + (between_panels << 16);
+  }
+
+  /// Whether its rows in memory run across the dot's depth.
+  bool transposed() const { return transposed_; }
+
+  llvm::Value* at(Point first) {
+    Builder& b = thread_.builder;
+    const uint32_t eight_rows = 8 * shared_.row_bytes / kVectorBytes;
+    const uint32_t swizzle = 8 - std::countr_zero(static_cast<uint32_t>(shared_.row_bytes));
+    llvm::Value* low = b.CreateAdd(start_, b.getInt32(fixed_ + shared_.offset(first) / kVectorBytes));
+    return b.CreateBitCast(thread_.to_vector({low, b.getInt32(eight_rows | swizzle << 30)}), b.getInt64Ty());
+  }
+
+ private:
+  Thread& thread_;
+  const SharedLayout& shared_;
+  bool transposed_;
+  llvm::Value* start_;
+  uint32_t fixed_;
+};
+
+std::string register_list(size_t first, size_t count) {
+  std::string list;
+  for (size_t i = 0; i < count; ++i) list += fmt::format("{}${}", i ? ", " : "", first + i);
+  return "{" + list + "}";
+}
+
+/// Runs `text`, which as far as LLVM knows changes every register of `lists` that holds something.
+void pass_through(Thread& thread, const std::string& text, const std::vector<LlvmValues*>& lists) {
+  std::vector<llvm::Value**> places;
+  LlvmValues values;
+  for (LlvmValues* list : lists) {
+    for (llvm::Value*& value : *list) {
+      if (!llvm::isa<llvm::PoisonValue>(value)) values.push_back(*places.emplace_back(&value));
+    }
+  }
+  values = thread.assembly(text, values, {});
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
+}
+
+/// The four words of a left operand in registers, for the instruction that starts at `first`.
+LlvmValues left_words(Thread& thread, const Step& step, Point first) {
+  const bool is_f32 = step.mma.shape.dtype == DType::f32;
+  const Bases& reg = step.mma.left.reg;
+  LlvmValues elements = thread.gather(step.operands[0], first, {reg.begin(), reg.begin() + (is_f32 ? 2 : 3)});
+  for (llvm::Value*& element : elements) {
+    if (is_f32) element = thread.builder.CreateIntrinsic(llvm::Intrinsic::nvvm_f2tf32_rna, {element});
+  }
+  return thread.pack(elements);
+}
+
+/// Its operands are the sums, the left operand, the right one, and whether the sums count.
+std::string spell_wgmma(const Mma& mma, size_t sums, bool left_transposed, bool right_transposed) {
+  const bool is_bf16 = mma.shape.dtype == DType::bf16;
+  const size_t right = sums + (mma.left_in_shared ? 1 : 4);
+  std::string text =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{} {}, {}, ${}, ${}, 1, 1", 2 * sums, mma.depth(),
+                  is_bf16 ? "bf16.bf16" : "tf32.tf32", register_list(0, sums),
+                  mma.left_in_shared ? fmt::format("${}", sums) : register_list(sums, 4), right, right + 1);
+  if (is_bf16 && mma.left_in_shared) text += left_transposed ? ", 1" : ", 0";
+  if (is_bf16) text += right_transposed ? ", 1" : ", 0";
+  return text + ";";
+}
+
+bool is_zero(llvm::Value* value) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(value);
+  return constant && constant->isNullValue();
+}
+
+}  // namespace
+
+void emit_wgmma(Thread& thread, const Step& step) {
+  Builder& b = thread.builder;
+  const Mma& mma = step.mma;
+  Bases in_instruction = mma.result.reg;
+  std::erase_if(in_instruction, [](Point basis) { return basis.row >= kGroupRows; });
+  Descriptors right(thread, step.operands[1], mma.right, 0);
+  std::optional<Descriptors> left;
+  if (mma.left_in_shared) left.emplace(thread, step.operands[0], mma.left, 1);
+
+  std::map<Point, LlvmValues> sums;
+  std::map<Point, LlvmValues> words;
+  std::vector<LlvmValues*> inputs;
+  for_each_group(step, in_instruction, [&](Point first) {
+    LlvmValues& values = sums[first] = thread.gather(step.operands[2], first, in_instruction);
+    if (std::ranges::all_of(values, is_zero)) std::ranges::fill(values, llvm::PoisonValue::get(b.getFloatTy()));
+    inputs.push_back(&values);
+    for (int32_t k = 0; !left && k < mma.shape.k; k += mma.depth()) {
+      inputs.push_back(&(words[{first.row, k}] = left_words(thread, step, {first.row, k})));
+    }
+  });
+  pass_through(thread, "wgmma.fence.sync.aligned;", inputs);
+
+  const std::string text =
+      spell_wgmma(mma, size_t{1} << in_instruction.size(), left && left->transposed(), right.transposed());
+  for (int32_t k = 0; k < mma.shape.k; k += mma.depth()) {
+    for (auto& [first, values] : sums) {
+      LlvmValues operands = left ? LlvmValues{left->at({first.row, k})} : words.at({first.row, k});
+      operands.insert(operands.end(), {right.at({k, 0}), b.getInt1(!llvm::isa<llvm::PoisonValue>(values[0]))});
+      values = thread.assembly(text, values, operands);
+    }
+  }
+  thread.assembly("wgmma.commit_group.sync.aligned;", {}, {});
+  for (const auto& [first, values] : sums) thread.scatter(step.result(), first, in_instruction, values);
+}
+
+void emit_wait_dots(Thread& thread, int64_t left_running, const std::vector<Id>& finished) {
+  std::vector<LlvmValues*> sums;
+  sums.reserve(finished.size());
+  for (const Id id : finished) sums.push_back(&thread.registers(id));
+  pass_through(thread, fmt::format("wgmma.wait_group.sync.aligned {};", left_running), sums);
+}
+
+// Each group has a barrier, at which it waits and the other group only arrives.
+void emit_turn(Thread& thread, const Step& step) {
+  Builder& b = thread.builder;
+  const bool takes = step.action == Action::take_turn;
+  llvm::Value* barrier = b.CreateXor(thread.group(), takes ? kFirstTurnBarrier : kFirstTurnBarrier + 1);
+  emit_if(b, step.only_group ? b.CreateICmpEQ(thread.group(), b.getInt32(*step.only_group)) : b.getTrue(), [&] {
+    thread.assembly(fmt::format("bar.{} $0, {};", takes ? "sync" : "arrive", thread.program.threads()), {}, {barrier});
+  });
+}
+
+}  // namespace autosp::codegen::gpu

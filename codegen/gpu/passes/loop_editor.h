@@ -1,0 +1,43 @@
+// Adds scalar steps and carried scalars to a loop that is already lowered.
+#pragma once
+
+#include "codegen/gpu/program.h"
+
+namespace autosp::codegen::gpu {
+
+class LoopEditor {
+ public:
+  LoopEditor(Program& program, Step& loop) : program_(program), loop_(loop) {}
+
+  Id scalar(std::vector<Step>& out, tile::Opcode op, std::vector<Id> operands, DType type = DType::i32) {
+    out.push_back({.operands = std::move(operands), .results = {new_scalar(type)}, .op = op});
+    return out.back().result();
+  }
+
+  Id constant(std::vector<Step>& out, int64_t value) {
+    out.push_back({.results = {new_scalar()}, .integer = value});
+    return out.back().result();
+  }
+
+  /// A new argument of the loop. The caller appends what it yields.
+  Id carry(Id initial) {
+    loop_.operands.push_back(initial);
+    loop_.results.push_back(new_scalar());
+    return loop_.arguments.emplace_back(new_scalar());
+  }
+
+  /// The slot that follows `slot` in a ring with one for each stage.
+  Id next_slot(std::vector<Step>& out, Id slot) {
+    const Id wraps = scalar(out, tile::Opcode::eq, {slot, constant(out, loop_.stages - 1)}, DType::boolean);
+    const Id next = scalar(out, tile::Opcode::add, {slot, constant(out, 1)});
+    return scalar(out, tile::Opcode::select, {wraps, constant(out, 0), next});
+  }
+
+ protected:
+  Id new_scalar(DType type = DType::i32) { return program_.add({type, program_.scalar_layout()}); }
+
+  Program& program_;
+  Step& loop_;
+};
+
+}  // namespace autosp::codegen::gpu
