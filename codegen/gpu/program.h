@@ -153,6 +153,13 @@ struct Program {
 
 inline bool is_global(const Step& step) { return step.action == Action::load || step.action == Action::store; }
 
+/// The registers that the results of a block's own wgmmas take in each thread.
+inline int sums_in(const std::vector<Step>& steps) {
+  int sums = 0;
+  for (const Step& step : steps) sums += step.action == Action::wgmma ? step.layout.registers() : 0;
+  return sums;
+}
+
 /// Whether two accesses of one parameter give the same results in either order.
 inline bool commute(const Step& a, const Step& b) { return a.op == b.op && a.op != tile::Opcode::store; }
 

@@ -8,9 +8,9 @@
 namespace autosp::testing {
 namespace {
 
-/// The number that the log has just before `words`.
+/// The number that the log has just before its last `words`; a notice may use them earlier.
 int number_before(const std::string& log, const std::string& words) {
-  const size_t end = log.find(words);
+  const size_t end = log.rfind(words);
   ensure(end != std::string::npos, "ptxas did not report its{}:\n{}", words, log);
   return std::stoi(log.substr(log.rfind(' ', end - 1)));
 }

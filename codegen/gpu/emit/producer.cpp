@@ -49,12 +49,13 @@ void copy_boxes(Thread& thread, const Step& copy, llvm::Value* slot, llvm::Value
 
 }  // namespace
 
-// A multiprocessor's 64 Ki registers go to one program of three groups, or to two programs of two. But ptxas wants the
-// operands of every instruction to fit in this count, and those of the widest wgmma exceed 128.
+// A multiprocessor's 64 Ki registers go to one program, or to two of one consumer group each if their sums are few.
+// ptxas also wants each instruction's operands to fit in this count, which those of 256 columns do not in 128.
 int registers_at_launch(const Program& program) {
   bool alone = program.warps > kGroupWarps;
-  walk_steps(program.steps,
-             [&](const Step& step) { alone |= step.action == Action::wgmma && step.mma.shape.n >= 256; });
+  walk_steps(program.steps, [&](const Step& outer) {
+    alone |= sums_in(outer.body) > 128 || (outer.action == Action::wgmma && outer.mma.shape.n >= 256);
+  });
   return alone ? 168 : 128;
 }
 

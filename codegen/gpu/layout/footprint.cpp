@@ -8,6 +8,7 @@ namespace {
 
 /// The unit in which the caches move global memory.
 constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kLineBytes = 128;
 
 /// How many neighbouring bytes a warp moves with one instruction, as far as that matters.
 int64_t sector_use(const Footprint& footprint, const Layout& layout) {
@@ -18,6 +19,15 @@ int64_t sector_use(const Footprint& footprint, const Layout& layout) {
 }
 
 }  // namespace
+
+Layout Footprint::in_panels(int warps) const {
+  tile::Extent panel = type.extent;
+  int64_t& length = axis == 0 ? panel.rows : panel.cols;
+  length = std::min(length, kLineBytes / bytes_of(type.dtype));
+  Layout layout = blocked_layout(panel, axis, width, warps);
+  layout.reg = layout.reg + bits_of(Point::last(type.extent) ^ Point::last(panel), axis);
+  return layout;
+}
 
 Layout Footprint::choose(const std::optional<Layout>& preferred, int warps) const {
   Layout best = coalesced(warps);

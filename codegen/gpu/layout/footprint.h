@@ -19,6 +19,8 @@ struct Footprint {
   /// How many it moves in `layout`.
   int width_in(const Layout& layout) const { return std::min(width, layout.run(axis)); }
   Layout coalesced(int warps) const { return blocked_layout(type.extent, axis, width, warps); }
+  /// As good for memory, but the threads span one cache line along `axis`, and registers select the line.
+  Layout in_panels(int warps) const;
   /// `preferred`, unless that wastes enough of each memory sector to pay for a trip through shared memory.
   Layout choose(const std::optional<Layout>& preferred, int warps) const;
 };

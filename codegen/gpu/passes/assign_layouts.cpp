@@ -175,7 +175,12 @@ class Assigner {
       return std::pair(size(moved_by(*in)), out_.footprints[in].width);
     });
     for (const Instruction* in : accesses) {
-      const Layout layout = out_.footprints[in].coalesced(kernel_.warps);
+      // A wgmma's registers run along its columns. If the epilogue's do too, it is converted a panel at a time.
+      const Footprint& footprint = out_.footprints[in];
+      const bool follows_wgmma = std::ranges::any_of(out_.dots, [&](const auto& entry) {
+        return entry.second.is_wgmma && entry.second.shape.result() == footprint.type.extent;
+      });
+      const Layout layout = follows_wgmma ? footprint.in_panels(kernel_.warps) : footprint.coalesced(kernel_.warps);
       spread(moved_by(*in), layout);
       spread(in->operands[kRow], layout);
     }

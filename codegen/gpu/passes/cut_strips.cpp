@@ -36,10 +36,29 @@ Bases strip_bits(std::span<const Step> run) {
   return bits;
 }
 
+/// Takes the rounds of a conversion, each a write and a read, off the end of `steps`, if every strip needs just one.
+std::vector<Step> take_rounds(std::vector<Step>& steps, Point strips) {
+  const auto is_round = [&](const Step& read) {
+    return read.action == Action::read_shared && read.results == steps.back().results && read.part.mask.any() &&
+           !(read.part.mask & ~strips).any();
+  };
+  auto first = steps.end();
+  while (first != steps.begin() && is_round(first[-1])) first -= 2;
+  std::vector<Step> rounds(first, steps.end());
+  steps.erase(first, steps.end());
+  return rounds;
+}
+
+// Each round comes just before its first strip. Otherwise the assembler starts on the strips during the later rounds,
+// and has to keep their results until it may store them.
 void append_strips(std::span<const Step> run, std::vector<Step>& out) {
   const Bases bits = strip_bits(run);
+  std::vector<Step> rounds = take_rounds(out, span_of(bits));
   for (uint32_t strip = 0; strip < 1U << bits.size(); ++strip) {
     const Part part{span_of(bits), point_of(bits, strip)};
+    const auto is_due = [&](const Step& step) { return step.part.holds(part.value); };
+    std::ranges::copy_if(rounds, std::back_inserter(out), is_due);
+    std::erase_if(rounds, is_due);
     for (const Step& step : run) {
       if (!(part.value & ~span_of(step.layout.reg)).any()) out.emplace_back(step).part = part;
     }

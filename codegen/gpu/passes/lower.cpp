@@ -169,12 +169,23 @@ class Lowering {
       if (!mma.is_wgmma) return fetch_dot_operand(value, wanted);
       return in_shared ? first_place(value) : fetch(value, wanted);
     };
-    const Step step{.action = mma.is_wgmma ? Action::wgmma : Action::mma,
-                    .operands = {operand(in.operands[0], mma.left, mma.left_in_shared),
-                                 operand(in.operands[1], mma.right, true), fetch(in.operands[2], layout)},
-                    .layout = layout,
-                    .mma = mma};
-    remember(in.result(), append(step, DType::f32, layout, innermost()), innermost());
+    Step step{.action = mma.is_wgmma ? Action::wgmma : Action::mma,
+              .operands = {operand(in.operands[0], mma.left, mma.left_in_shared),
+                           operand(in.operands[1], mma.right, true), fetch(in.operands[2], layout)},
+              .layout = layout,
+              .mma = mma};
+    // A wgmma sums in place. Copying a row or a column into its registers costs as much as adding it afterwards, and
+    // can make ptxas wait for the dots that are in flight.
+    const Id start = step.operands[2];
+    const Point span = program_.places[start].layout.span();
+    const bool adds_after = mma.is_wgmma && span.any() && span != layout.span();
+    if (adds_after) step.operands[2] = append({.op = Opcode::constant}, DType::f32, program_.scalar_layout(), 0);
+    Id result = append(step, DType::f32, layout, innermost());
+    if (adds_after) {
+      result =
+          append({.operands = {result, start}, .layout = layout, .op = Opcode::add}, DType::f32, layout, innermost());
+    }
+    remember(in.result(), result, innermost());
   }
 
   Step access_step(const Instruction& in, Action action, Value moved) {

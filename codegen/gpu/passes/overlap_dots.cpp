@@ -35,9 +35,7 @@ bool runs_without_barriers(const Step& loop) {
 }
 
 void start_early(std::vector<Step>& body) {
-  int sums = 0;
-  for (const Step& step : body) sums += is_dot(step) ? step.layout.registers() : 0;
-  if (sums > kMostSums) return;
+  if (sums_in(body) > kMostSums) return;
   for (auto dot = body.begin(); dot != body.end(); ++dot) {
     if (!reads_only_shared(*dot)) continue;
     const auto holds_back = [&](const Step& step) {

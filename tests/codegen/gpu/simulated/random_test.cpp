@@ -79,7 +79,8 @@ class ProductGenerator {
     Var total = full({m, n}, 0.0);
     const int steps = below(5);
     for (const Tile at : range(0, (program_id(0) + steps) * k, k, {.stages = 1 + below(3)})) {
-      Var left = chained ? dot(kept, operand(zero, at, {inner, k}, 1, 5)) : operand(row, at, {m, k}, 2, 5);
+      const Tile start = full({m, k}, cast(iota({m, 1}, 0) % 3, DType::f32));
+      Var left = chained ? dot(kept, operand(zero, at, {inner, k}, 1, 5), start) : operand(row, at, {m, k}, 2, 5);
       if (chained) {
         const Tile shift = matrix(DType::f32, 1, 5 * k).load({0, at}, {1, k});
         left = cast(left - row_max(left) + shift, type_);
