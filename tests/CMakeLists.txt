@@ -24,7 +24,7 @@ autosp_test(io_tests FOLDERS runtime/io LIBRARIES autosp_io)
 add_library(autosp_test_kernels STATIC support/routines.cpp support/interpreter.cpp support/random_kernel.cpp)
 target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device autosp_cuda_device)
 target_compile_definitions(autosp_test_kernels PRIVATE AUTOSP_HAS_SIMULATOR=$<BOOL:${AUTOSP_CUDA}>)
-autosp_test(kernel_tests FOLDERS kernels LIBRARIES autosp_test_kernels)
+autosp_test(kernel_tests FOLDERS kernels device LIBRARIES autosp_test_kernels autosp_test_steps autosp_models)
 llvm_map_components_to_libnames(other_processors X86 AArch64)
 autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/device/cpu
   LIBRARIES autosp_test_kernels autosp_llvm ${other_processors})

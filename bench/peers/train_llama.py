@@ -1,7 +1,8 @@
-"""One rank of a run file's training in eager PyTorch and transformers, in float32 on the CPU.
+"""One rank of a run file's training in eager PyTorch and transformers.
 
 With several ranks it is Ulysses as people write it by hand: each rank holds a slice of every sequence, and all-to-alls
 over gloo trade the slices for whole heads around attention. Rank 0 writes metrics.jsonl.
+One rank can also train on a GPU, and in bfloat16 under autocast, which like AutoSP keeps float32 master weights.
 """
 
 import argparse
@@ -98,8 +99,9 @@ def make_optimizer(weights: list[torch.Tensor], settings: dict[str, Any], steps:
 def train(run: dict[str, Any], folder: Path, rank: int, ranks: int) -> list[dict[str, float]]:
     training, settings = TRAINING | run["training"], OPTIMIZER | run.get("optimizer", {})
     seq_len, batch_size = training["seq_len"], training["global_batch_size"]
-    if seq_len % ranks or training.get("dtype", "float32") != "float32":
-        sys.exit("the peer needs float32, and a seq_len that the ranks divide")
+    if seq_len % ranks:
+        sys.exit("the peer needs a seq_len that the ranks divide")
+    reduced = training.get("dtype", "float32") == "bfloat16"
     torch.manual_seed(training["seed"])
     model = load_model(run["model"], folder, ranks)
     weights = list(model.parameters())
@@ -111,10 +113,11 @@ def train(run: dict[str, Any], folder: Path, rank: int, ranks: int) -> list[dict
     for step in range(training["steps"]):
         start = time.perf_counter()
         rows = torch.arange(step * batch_size, (step + 1) * batch_size) % len(tokens)
-        logits = model(tokens[rows][:, positions], position_ids=positions[None], use_cache=False).logits
-        loss = torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1), targets[rows][:, positions].flatten(), ignore_index=IGNORE, reduction="sum"
-        ) / int((targets[rows] != IGNORE).sum())
+        with torch.autocast(tokens.device.type, torch.bfloat16, enabled=reduced):
+            logits = model(tokens[rows][:, positions], position_ids=positions[None], use_cache=False).logits
+            loss = torch.nn.functional.cross_entropy(
+                logits.flatten(0, 1), targets[rows][:, positions].flatten(), ignore_index=IGNORE, reduction="sum"
+            ) / int((targets[rows] != IGNORE).sum())
         del logits  # The backward pass has no use for them, and they are the largest tensor.
         loss.backward()
         if ranks > 1:
@@ -124,8 +127,8 @@ def train(run: dict[str, Any], folder: Path, rank: int, ranks: int) -> list[dict
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-        seconds = time.perf_counter() - start
-        metrics.append({"step": step + 1, "loss": loss.item(), "grad_norm": norm.item(), "step_s": seconds})
+        values = {"step": step + 1, "loss": loss.item(), "grad_norm": norm.item()}  # Reading them waits for a GPU.
+        metrics.append(values | {"step_s": time.perf_counter() - start})
     return metrics
 
 
@@ -137,7 +140,12 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--training", type=json.loads, default={}, help="a JSON object that overrides [training]")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
+    if options.device == "cuda":
+        if options.ranks > 1:
+            parser.error("several ranks train on the CPU only")
+        torch.set_default_device("cuda")
 
     run = tomllib.loads(options.run_file.read_text())
     run["training"] |= options.training

@@ -9,7 +9,11 @@ namespace autosp::testing {
 
 namespace fs = std::filesystem;
 
-fs::path source_dir() { return AUTOSP_SOURCE_DIR; }
+fs::path source_dir() {
+  const char* moved = std::getenv("AUTOSP_SOURCE_DIR");  // by a bundle, which carries its own fixtures
+  return moved ? moved : AUTOSP_SOURCE_DIR;
+}
+
 fs::path binary_dir() { return AUTOSP_BINARY_DIR; }
 
 std::string contents_of(const fs::path& file) {

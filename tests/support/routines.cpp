@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <random>
 
@@ -27,6 +28,10 @@ const std::vector<TestDevice>& test_devices() {
     }
     if (const auto gpus = runtime::find_gpus(runtime::Driver::real); gpus.count > 0 && gpus.arch >= 80) {
       all.push_back(gpu_device(runtime::Driver::real, gpus.arch));
+    }
+    if (const char* only = std::getenv("AUTOSP_TEST_DEVICE")) {
+      std::erase_if(all, [&](const TestDevice& device) { return device.kind() != only; });
+      if (all.empty()) input_error("AUTOSP_TEST_DEVICE is {}, but there is no such device here", only);
     }
     return all;
   }();

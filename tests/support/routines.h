@@ -21,11 +21,15 @@ struct TestDevice {
   std::string name;
   Target target;
   std::function<std::unique_ptr<runtime::Platform>(const runtime::Workload&, const Target&)> make_platform;
+
+  /// As hardware.device spells it.
+  std::string kind() const { return name.substr(0, name.find(' ')); }
 };
 
 TestDevice gpu_device(runtime::Driver driver, int arch);
 
 /// The devices that every kernel is tested on: the CPU, the simulator if it is built, and a GPU if there is one.
+/// AUTOSP_TEST_DEVICE keeps only those of one kind.
 const std::vector<TestDevice>& test_devices();
 
 /// Runs the kernels in order and returns all buffers. Throws if a kernel wrote between two of them.

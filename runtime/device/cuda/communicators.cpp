@@ -31,7 +31,6 @@ Communicators::Communicators(Driver driver, const CudaApi& api, const std::deque
   for (const Partition& partition : partitions) {
     members_.emplace_back(ranks_);
     for (const std::vector<int>& group : partition) {
-      if (group.size() == 1) continue;
       if (!nccl_) nccl_.emplace(driver);
       connect(gpus, group, members_.back());
     }
@@ -101,7 +100,7 @@ void Communicators::abort() {
 void Communicators::exchange(int rank, std::span<const Exchange> parts, CUstream stream) {
   const Member& member = members_.at(parts.front().partition).at(rank);
   meet();
-  if (parts.front().kind == Collective::keep_own || member.group_size == 1) {
+  if (parts.front().kind == Collective::keep_own) {
     for (const Exchange& part : parts) {
       const int64_t bytes = part.chunk_elements * bytes_of(part.dtype);
       api_.cuMemcpyDtoDAsync(part.to, part.from + member.position * bytes, bytes, stream);
