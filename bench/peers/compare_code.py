@@ -81,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare_code", description=__doc__)
     parser.add_argument("--arch", nargs="+", choices=["sm_80", "sm_90"], default=["sm_80", "sm_90"])
     parser.add_argument("--out", type=Path, default=ROOT / "build/code", help="for PTX and SASS (default: build/code)")
-    parser.add_argument("--ptxas", default=TRITON_TOOLS / "ptxas", help="instead of Triton's")
+    parser.add_argument("--ptxas", default=TRITON_TOOLS / "ptxas", help="instead of the build's, or else Triton's")
     parser.add_argument("--nvdisasm", default=TRITON_TOOLS / "nvdisasm", help="instead of Triton's")
     options = parser.parse_args()
     for tool in (options.ptxas, options.nvdisasm):

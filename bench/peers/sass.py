@@ -35,7 +35,7 @@ class Code:
 def run(*command: str | Path) -> str:
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}")
+        sys.exit(f"{' '.join(map(str, command))} ended with status {result.returncode}\n{result.stdout}")
     return result.stdout
 
 
