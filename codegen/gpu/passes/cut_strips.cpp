@@ -1,6 +1,7 @@
 // A matmul's epilogue has no room to load whole tiles beside the sums, and the assembler cannot move a load below a
 // store. So a run of pointwise steps and accesses is repeated for each strip of the registers. An element depends only
 // on points whose bits are among its own, and those lie in its own strip or an earlier one.
+#include <iterator>
 #include <span>
 
 #include "codegen/gpu/passes/passes.h"

@@ -22,6 +22,8 @@ namespace {
 constexpr int64_t kMostInBox = 256;
 constexpr int64_t kMostStride = int64_t{1} << 40;
 constexpr int64_t kBoxAlignment = 128;
+/// Half of the 4 KiB that a kernel's parameters may take.
+constexpr size_t kMostTensorMaps = 16;
 
 template <class Predicate>
 bool has_step(const std::vector<Step>& steps, const Predicate& holds) {
@@ -39,7 +41,7 @@ std::optional<TensorMap> tensor_map_for(const Program& program, const Step& copy
   const int64_t stride = outer == 1 ? kVectorBytes : (copy.axis == 1 ? access.row_stride : access.col_stride) * bytes;
   const int64_t units = program.parameters[access.parameter].elements * bytes / kVectorBytes + 1;
   if (copy.width * bytes != kVectorBytes || stride % kVectorBytes != 0 || stride <= 0 || stride >= kMostStride ||
-      units > INT32_MAX) {
+      units > INT32_MAX || program.tensor_maps.size() == kMostTensorMaps) {
     return std::nullopt;
   }
   // The swizzle goes by address, so a panel must hold its whole pattern. A single line needs none.

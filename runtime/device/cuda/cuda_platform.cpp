@@ -48,7 +48,8 @@ std::deque<Gpu> claim_gpus(const CudaApi& api, int ranks, const Target& target, 
   }
   std::deque<Gpu> gpus;
   for (int rank = 0; rank < ranks; ++rank) {
-    if (const int arch = api.arch(gpus.emplace_back(api, rank).device()); arch < target.arch) {
+    const int arch = api.arch(gpus.emplace_back(api, rank).device());
+    if (target.is_hopper() ? arch != target.arch : arch < target.arch) {
       input_error("the run is compiled for sm_{}, but GPU {} is sm_{}. See hardware.arch", target.arch, rank, arch);
     }
   }

@@ -9,4 +9,10 @@ TEST_CASE("reference: bfloat16 and tf32 on two simulated Hopper GPUs") {
   autosp::testing::check_reference(name, {"--hardware.device=cuda-sim", "--hardware.arch=sm_90", "--hardware.ranks=2",
                                           "--plan.sequence=2", "--training.dtype=" + dtype});
 }
+
+TEST_CASE("reference: a ring of two simulated Hopper GPUs") {
+  autosp::testing::check_reference(
+      "llama-packed", {"--hardware.device=cuda-sim", "--hardware.arch=sm_90", "--hardware.ranks=2", "--plan.sequence=2",
+                       "--plan.ring=2", "--training.dtype=bfloat16"});
+}
 #endif
