@@ -24,14 +24,14 @@ autosp_test(io_tests FOLDERS runtime/io LIBRARIES autosp_io)
 add_library(autosp_test_kernels STATIC support/routines.cpp support/interpreter.cpp support/random_kernel.cpp)
 target_link_libraries(autosp_test_kernels PUBLIC autosp_cpu_device autosp_cuda_device)
 target_compile_definitions(autosp_test_kernels PRIVATE AUTOSP_HAS_SIMULATOR=$<BOOL:${AUTOSP_CUDA}>)
-autosp_test(kernel_tests FOLDERS kernels LIBRARIES autosp_test_kernels)
+autosp_test(kernel_tests FOLDERS kernels device LIBRARIES autosp_test_kernels autosp_test_steps autosp_models)
 llvm_map_components_to_libnames(other_processors X86 AArch64)
 autosp_test(cpu_tests FOLDERS codegen/cpu codegen/tile codegen/support runtime/device/cpu
   LIBRARIES autosp_test_kernels autosp_llvm ${other_processors})
 
 # The GPU back end. What needs ptxas or the simulator is built only with them.
 set(gpu_folders codegen/gpu/passes)
-set(gpu_libraries autosp_test_kernels autosp_codegen_gpu)
+set(gpu_libraries autosp_test_kernels autosp_codegen_gpu autosp_formats)
 if(AUTOSP_PTXAS)
   add_library(autosp_test_ptxas STATIC support/ptxas.cpp)
   target_compile_definitions(autosp_test_ptxas PRIVATE AUTOSP_PTXAS="${AUTOSP_PTXAS}")
@@ -46,7 +46,8 @@ endif()
 autosp_test(gpu_tests FOLDERS ${gpu_folders} LIBRARIES ${gpu_libraries})
 
 if(AUTOSP_CUDA)
-  autosp_test(simulator_tests FOLDERS simulator LIBRARIES autosp_sim autosp_cuda_headers Threads::Threads)
+  autosp_test(simulator_tests FOLDERS simulator LIBRARIES autosp_sim autosp_cuda_headers Threads::Threads
+    nlohmann_json::nlohmann_json)
   target_compile_options(simulator_tests PRIVATE -ffp-contract=off)
   add_dependencies(simulator_tests autosp-sim)
   if(AUTOSP_PTXAS)
