@@ -95,7 +95,8 @@ void emit_steps(Thread& thread, const std::vector<Step>& steps) {
       case Action::loop: emit_loop_step(thread, step); break;
       case Action::wgmma: emit_wgmma(thread, step); break;
       case Action::wait_dots: emit_wait_dots(thread, step.integer, step.results); break;
-      case Action::fence: thread.assembly("fence.proxy.async.shared::cta;", {}, {}); break;
+      // Without the warp barrier, ptxas 12.8 and 12.9 crash on a fence between a wgmma and its wait.
+      case Action::fence: thread.assembly("fence.proxy.async.shared::cta; bar.warp.sync -1;", {}, {}); break;
       case Action::take_turn:
       case Action::pass_turn: emit_turn(thread, step); break;
       case Action::meet: emit_meet(thread); break;
