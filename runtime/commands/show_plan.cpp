@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <system_error>
 
 #include <fmt/format.h>
 
@@ -118,7 +119,11 @@ void show_plan(const RunFile& run, const PlanRequest& request, std::FILE* out) {
   }
   const Plan plan = make_plan(shown, config);
   model.reject_unread(config);
-  if (!request.svg.empty()) write_file(request.svg, memory_chart(plan, chart_title(shown, config, plan)));
+  try {
+    if (!request.svg.empty()) write_file(request.svg, memory_chart(plan, chart_title(shown, config, plan)));
+  } catch (const std::system_error& error) {
+    throw InputError(std::string("--svg ") + error.what());
+  }
   request.json ? print_json(shown, plan, out) : print_text(shown, config, plan, out);
   std::fflush(out);
   require_fit(shown, config, plan);

@@ -1,5 +1,6 @@
 // The reference runs under the plans that long sequences need.
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <random>
 
@@ -142,9 +143,9 @@ TEST_CASE("plans: a ring, ZeRO-3 and offload on simulated GPUs, with streams in 
                          "--hardware.offload=1GiB"};
   // The streams run side by side only if there is some room.
   Overrides overrides = with_tight_budget(name, pinned);
-  for (int quarters = 5; !plan_with(name, overrides).step.choices.overlap; ++quarters) {
-    REQUIRE(quarters < 20);
-    overrides = with_tight_budget(name, pinned, quarters / 4.0);
+  for (int growths = 1; !plan_with(name, overrides).step.choices.overlap; ++growths) {
+    REQUIRE(growths < 10);
+    overrides = with_tight_budget(name, pinned, std::pow(1.5, growths));
   }
   CHECK(plan_with(name, overrides).host_bytes() > 0);
   setenv("AUTOSP_SIM_SEED", std::to_string(seed).c_str(), 1);
