@@ -8,6 +8,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/Support/VirtualFileSystem.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include "dsl/support/check.h"
@@ -36,6 +37,9 @@ void initialize_llvm() {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
+    // Every PassBuilder shares this static. ThreadSanitizer sees our once-flag order its creation, but not LLVM's
+    // guard.
+    llvm::vfs::getRealFileSystem();
   });
 }
 
