@@ -9,7 +9,8 @@
 namespace autosp::codegen {
 namespace {
 
-/// Delaying a group keeps its inputs alive, so it waits only for a node that is near.
+/// Delaying a group keeps its inputs alive, so it waits only for a node that is near. This bounds the sum of its
+/// delays: a running total, as over a ring's rounds, would otherwise be put off term by term and keep them all.
 constexpr int kLongestDelay = 12;
 /// Bounds a kernel's parameters and registers.
 constexpr size_t kMostMembers = 24;
@@ -20,6 +21,8 @@ bool is_literal(const Node& node) { return node.op->block.emit && node.inputs.em
 struct Group {
   std::vector<int> members;
   int position = 0;
+  /// The earliest position that any member has had.
+  int first_position = position;
   /// Empty if the group takes no further members.
   std::optional<BlockDemands> demands;
   /// Nothing outside has read its results so far, so it may still run later.
@@ -89,6 +92,7 @@ class Fuser {
     const auto joint = combine(*a.demands, *b.demands);
     if (!joint || a.members.size() + b.members.size() > kMostMembers) return false;
     a.demands = joint;
+    a.first_position = std::min(a.first_position, b.first_position);
     for (const int member : b.members) group_of_[member] = to;
     a.members.insert(a.members.end(), b.members.begin(), b.members.end());
     b.members.clear();
@@ -113,7 +117,8 @@ class Fuser {
       const bool fits = merge && theirs.demands && groups_[own].demands && can_read_tiles(node, writer);
       // The node can move up to the writer of its last input. Any other writer has to move down to the node.
       if (fits && writer == writers.front() && absorb(writer, own)) continue;
-      if (fits && theirs.movable && groups_[own].position - theirs.position <= kLongestDelay && absorb(own, writer)) {
+      if (fits && theirs.movable && groups_[own].position - theirs.first_position <= kLongestDelay &&
+          absorb(own, writer)) {
         continue;
       }
       theirs.movable = false;

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <random>
 
+#include <fmt/format.h>
+
 #include "codegen/passes/fuse.h"
 #include "codegen/program/lower.h"
 #include "codegen/program/memory.h"
@@ -251,4 +253,17 @@ TEST_CASE("fusion makes epilogues and row kernels, and identical layers share th
   CHECK(has_group(graph, {"rms_norm_gradient", "column_sum", "add"}));
   CHECK_FALSE(has_group(graph, {"linear", "rms_norm"}));
   CHECK(plan_of(workload("llama-3.1-8b")).step.program.kernels.size() < 100);
+}
+
+TEST_CASE("fusion does not make a ring keep the results of all its rounds") {
+  // Each rank has as many tokens, and the smallest plan has its peak in attention.
+  const auto bytes_with = [](int ranks) {
+    return plan_of(
+               workload("llama-3.1-8b",
+                        {"--model.num_hidden_layers=1", "--hardware.memory=1GiB",
+                         fmt::format("--hardware.ranks={}", ranks), fmt::format("--plan.sequence={}", ranks),
+                         fmt::format("--plan.ring={}", ranks), fmt::format("--training.seq_len={}", 131072 * ranks)}))
+        .device_bytes();
+  };
+  CHECK(bytes_with(32) <= bytes_with(16));
 }
