@@ -98,7 +98,6 @@ TEST_CASE("a mistake in a run file is refused with its line and a way out") {
   const auto [added, message] = GENERATE(table<std::string, std::string>({
       {"stpes = 3", "a.toml:5: unknown key training.stpes; did you mean training.steps?"},
       {"lr = 3", "did you mean optimizer.lr?"},
-      {"cutoff_len = 3", "did you mean training.seq_len?"},
       {"[zero_optimization]\nstage = 2", "a.toml:6: unknown key zero_optimization.stage; did you mean plan.zero?"},
       {"[outptu]\ndtype = 'float32'", "did you mean output.dtype?"},
       {"[data]\ncolour = 1", "[data] has data.files, data.packing, data.shuffle"},
@@ -123,6 +122,26 @@ TEST_CASE("a mistake in a run file is refused with its line and a way out") {
   }));
   const Path file = folder.write("a.toml", kLeast + added);
   CHECK_THAT(refusal_of([&] { read_run_file(file); }), mentions(message));
+}
+
+TEST_CASE("another tool's key is answered with ours") {
+  const auto [ours, theirs] = GENERATE(table<std::string, std::vector<std::string>>({
+      {"training.seq_len", {"sequence_len", "max_length", "cutoff_len"}},
+      {"plan.sequence", {"context_parallel_size", "sequence_parallel_size", "cp_size", "sp_size"}},
+      {"training.global_batch_size", {"micro_batch_size", "per_device_train_batch_size"}},
+      {"optimizer.max_grad_norm", {"max_grad_norm", "gradient_clipping"}},
+      {"model.from", {"base_model", "name_or_path", "model_name_or_path"}},
+      {"plan.zero", {"zero_optimization.stage"}},
+  }));
+  const TemporaryFolder folder;
+  for (const std::string& key : theirs) {
+    // At the top, where most tools have it, and in a table.
+    for (const std::string& text : {key + " = 2\n" + kLeast, kLeast + key + " = 2"}) {
+      CAPTURE(text);
+      CHECK_THAT(refusal_of([&] { read_run_file(folder.write("a.toml", text)); }),
+                 mentions("did you mean " + ours + "?"));
+    }
+  }
 }
 
 TEST_CASE("a run file must give a model and a length") {

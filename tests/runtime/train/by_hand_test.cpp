@@ -65,7 +65,8 @@ const Architecture kAttention("attention", [](const Scope& root, const Config& c
 });
 
 const Architecture kClassifier("classifier", [](const Scope& root, const Config& config, const Inputs& inputs) {
-  return Prediction(linear(attend(root, config, inputs), root.param("head", {8, config.size("heads", 1) * kHead})));
+  return Prediction(linear(attend(root, config, inputs),
+                           root.param("head", {config.size("classes", 8), config.size("heads", 1) * kHead})));
 });
 
 const Architecture kProduct("product", [](const Scope& root, const Config& config, const Inputs& inputs) {
@@ -312,7 +313,7 @@ TEST_CASE("by hand: across ranks, attention keeps the last token, the documents 
 
 TEST_CASE("by hand: a rank that holds only padding corrupts no gradient") {
   const int length = GENERATE(9, 1);
-  const Step step{"attention", documents_of({length}), ulysses_or_ring(4)};
+  const Step step{"attention", documents_of({length}), ulysses_or_ring(GENERATE(2, 4))};
   const StepResult result = step.take(weights_from({{"v", one}}));
   const Floats& dv = result.gradients.at("v");
   CHECK(dv[length * kHead] == Approx(1.0 / length));
@@ -358,6 +359,21 @@ TEST_CASE("by hand: the ring merges blocks whose masses are far apart, or empty"
   CHECK(std::isfinite(result.metrics.grad_norm));
 }
 
+TEST_CASE("by hand: a ring's error in bfloat16 does not grow with its ranks") {
+  // The partial results are rounded, which together adds the variance of one rounding. Their running sum is not.
+  Step step{"attention", documents_of({15}), {}, {"--model.heads=8", "--model.kv_heads=8"}};
+  const StepResult exact = step.take(random_weights(0));
+  step.overrides.emplace_back("--training.dtype=bfloat16");
+  const StepResult alone = step.take(random_weights(0));
+  step.choices.mesh = {1, 8, 8};
+  const StepResult ring = step.take(random_weights(0));
+  for (const auto& [name, gradient] : exact.gradients) {
+    CAPTURE(name);
+    CHECK(relative_error(ring.gradients.at(name), gradient) <
+          std::sqrt(2) * relative_error(alone.gradients.at(name), gradient));
+  }
+}
+
 namespace {
 
 /// The cosine and the sine that token `row` is turned by, at a frequency of 1.
@@ -401,6 +417,20 @@ TEST_CASE("by hand: more than 65,535 rows, or sequences times heads, fit a kerne
   const int32_t last = heads.batch.tokens.back();
   const Floats out = heads.take(weights_from({{"v", token_index}})).gradients.at("pick");
   CHECK(out[(last + 1) * 32 * kHead - 1] == Approx(last - 1.5));
+}
+
+TEST_CASE("by hand: the logits of Qwen's vocabulary may pass 2^31 elements", "[.large]") {
+  constexpr int32_t kClasses = 151'936;
+  constexpr int32_t kTokens = 14'136;  // The last row starts past 2^31.
+  Step step{"classifier", documents_of({kTokens}), {}, {fmt::format("--model.classes={}", kClasses)}};
+  REQUIRE(plan_of(step.run(), step.choices).device_bytes() > int64_t{kClasses} * kTokens * 4);
+  std::ranges::fill(step.batch.targets, kNoTarget);
+  step.batch.targets.back() = kClasses - 1;
+  const StepResult result = step.take(weights_from({{"v", one}}));
+  CHECK(result.metrics.loss == Approx(std::log(kClasses)));
+  const Floats& head = result.gradients.at("head");
+  CHECK(head.front() == Approx(1.0 / kClasses).epsilon(1e-4));
+  CHECK(head.back() == Approx(1.0 / kClasses - 1));
 }
 
 TEST_CASE("by hand: a tied model gives the same logits whether or not its files hold the head") {
