@@ -4,6 +4,11 @@
 #SBATCH --time=24:00:00 --signal=B:USR1@900
 #SBATCH --requeue --open-mode=append
 
+if [[ " $* " == *" --restart "* ]]; then
+  echo "with --restart, each requeued job would start from step 1; choose another output.dir" >&2
+  exit 2
+fi
+
 # 15 minutes before the limit: have the run save and stop, and then queue it again.
 trap 'scancel --signal=TERM "$SLURM_JOB_ID.0"; wait; scontrol requeue "$SLURM_JOB_ID"' USR1
 

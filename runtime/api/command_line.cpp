@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include <autosp/command_line.h>
+#include <autosp/error.h>
 
 #include "runtime/checkpoint/signals.h"
 #include "runtime/cluster/cluster.h"
@@ -19,7 +20,6 @@
 namespace autosp {
 namespace {
 
-constexpr int kWrongInput = 2;
 constexpr int kStoppedBySignal = 128;  // plus its number, as in the shell
 
 /// "--table.key=value", which no flag looks like.
@@ -96,8 +96,10 @@ int run_command(int argc, char** argv) {
         throw CLI::ExcludesError(flag, app.get_subcommands()[0]->get_name());
     }
     if (file.empty()) throw CLI::RequiredError("A run file");
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
   } catch (const CLI::ParseError& error) {
-    return (leads ? app.exit(error) : error.get_exit_code()) == 0 ? 0 : kWrongInput;
+    throw InputError(fmt::format("{}; see --help", error.what()));
   }
 
   const RunFile run = read_run_file(file, overrides);

@@ -82,6 +82,7 @@ struct Training::State {
         plan(plan_that_fits(run, model, inference)),
         data(data_of(run, model, plan)),
         initial(initial_weights(run, model, plan, stderr)),
+        exporter(run, model, plan, initial),
         trainer(run, plan, initial, executor_options(run, plan, false, stderr)) {
     if (data) run.training.steps = data->steps();
   }
@@ -119,6 +120,7 @@ struct Training::State {
   Plan plan;
   std::optional<Dataset> data;
   WeightSource initial;
+  Exporter exporter;
   Trainer trainer;
   /// Why the gradients cannot be read, or null.
   const char* no_gradients = "there are no gradients before the first step";
@@ -217,7 +219,7 @@ std::vector<float> Training::gradient(const std::string& name) {
 }
 
 std::filesystem::path Training::export_model() {
-  runtime::export_model(state_->run, state_->model, state_->plan, state_->trainer, state_->initial);
+  state_->exporter.write(state_->trainer);
   return export_folder(state_->run);
 }
 

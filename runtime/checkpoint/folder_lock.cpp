@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/formats/durable.h"
@@ -50,14 +51,14 @@ std::string signature(int descriptor) {
 
 }  // namespace
 
-FolderLock::FolderLock(const RunFile& run) {
+FolderLock::FolderLock(const RunFile& run) : file_(run.output.dir / kLockFile) {
   const Path& folder = run.output.dir;
   try {
     create_durable_folder(folder);
   } catch (const std::system_error& error) {
     run.reject("output.dir", error.what());
   }
-  descriptor_ = open((folder / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+  descriptor_ = open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (descriptor_ < 0) {
     run.reject("output.dir", fmt::format("cannot write in {}: {}", folder.string(), std::strerror(errno)));
   }
@@ -77,5 +78,12 @@ FolderLock::FolderLock(const RunFile& run) {
 }
 
 FolderLock::~FolderLock() { close(descriptor_); }
+
+bool FolderLock::holds() const {
+  struct stat locked{};
+  struct stat named{};
+  return fstat(descriptor_, &locked) == 0 && stat(file_.c_str(), &named) == 0 && locked.st_dev == named.st_dev &&
+         locked.st_ino == named.st_ino;
+}
 
 }  // namespace autosp::runtime

@@ -14,7 +14,11 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
+  /// Whether the folder's path still leads to the locked file. It does not once either is moved or removed.
+  bool holds() const;
+
  private:
+  Path file_;
   int descriptor_ = -1;
 };
 

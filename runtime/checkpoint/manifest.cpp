@@ -102,7 +102,11 @@ Manifest parse_manifest(std::string_view text, const Path& file) {
     input_error("{}: the file is past the limit of {}", file.string(), format_size(kLargestManifest));
   }
   const Json root = parse_json(text, file);
-  refuse_newer_format(root, file);
+  const size_t covered = kOpening.size() + kChecksumDigits;
+  const bool is_sound =
+      text.size() >= covered && text.starts_with(std::string(kOpening) + Digest().add(text.substr(covered)).hex());
+  // Damage may hit the format's digit too. So a later format keeps this checksum, or opens differently.
+  if (is_sound || !text.starts_with(kOpening)) refuse_newer_format(root, file);
   const Fields fields{root, file};
   fields.count("format", 1, kCheckpointFormat);
 
@@ -119,10 +123,7 @@ Manifest parse_manifest(std::string_view text, const Path& file) {
                  fmt::format("a list of 1 to {}", kMostParts));
   for (const Json& part : parts) manifest.parts.push_back(parse_part({part, file}));
 
-  const size_t covered = kOpening.size() + kChecksumDigits;
-  if (text.size() < covered || !text.starts_with(std::string(kOpening) + Digest().add(text.substr(covered)).hex())) {
-    input_error("{}: its checksum is wrong", file.string());
-  }
+  if (!is_sound) input_error("{}: its checksum is wrong", file.string());
   return manifest;
 }
 

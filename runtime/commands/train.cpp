@@ -66,6 +66,11 @@ class StepLoop {
           fmt::format("step {}: the loss is {} and the gradient's norm {}. Try a lower optimizer.lr", step,
                       metrics.loss, metrics.grad_norm));
     }
+    // The step's own loss is from before its update. Saving now could replace the last good checkpoint.
+    if (evaluation && !std::isfinite(evaluation->loss)) {
+      throw std::runtime_error(
+          fmt::format("step {}: the loss on eval.files is {}. Try a lower optimizer.lr", step, evaluation->loss));
+    }
   }
 
   /// Returns the signal that asks the run to stop, or 0.
@@ -75,6 +80,7 @@ class StepLoop {
     // A run that has any checkpoint gets one of its last step, or starting it again would repeat some.
     const bool due = step == run_.training.steps ? every || folder_.saved_step() > 0 : every && step % *every == 0;
     if (!due && !request.save) return 0;
+    folder_.reclaim();
     cluster_.on_leader([&] { log_->sync(); });
     progress_.say("saved  " + printable(folder_.save(step, trainer_.model().executor()).string()));
     // A signal that came during the save need not wait for another step.
@@ -144,18 +150,29 @@ int train(const RunFile& given, std::FILE* out, const TrainRequest& request) {
   if (folder.checkpoint()) fmt::print(out, "resume from the checkpoint of step {}\n", folder.saved_step());
   std::fflush(out);
 
+  const Exporter exporter(run, model, plan, source);
   Trainer trainer(run, plan, source, executor_options(run, plan, request.profile, out), folder.checkpoint());
   folder.begin();
   const DeferredStops deferred;
   if (const int signal = StepLoop(run, plan, data, held_out, trainer, folder, out).run()) {
-    fmt::print(out, "stop   on {} after step {}; the same command resumes the run\n",
-               signal == SIGINT ? "SIGINT" : "SIGTERM", folder.saved_step());
+    fmt::print(out, "stop   on {} after step {}; the same command{} resumes the run\n",
+               signal == SIGINT ? "SIGINT" : "SIGTERM", folder.saved_step(),
+               request.restart ? " without --restart" : "");
     return signal;
   }
+  folder.reclaim();
   if (request.profile && !finished) {
     Cluster::get().on_leader([&] { report_profile(trainer.profile(), run.output.dir, out); });
   }
-  export_model(run, model, plan, trainer, source);
+  try {
+    exporter.write(trainer);
+  } catch (const InputError&) {
+    // The user can mend the cause, and need not train again then.
+    if (folder.saved_step() < run.training.steps) {
+      fmt::print(out, "saved  {}\n", printable(folder.save(run.training.steps, trainer.model().executor()).string()));
+    }
+    throw;
+  }
   folder.record_export();
   fmt::print(out, "saved  {}\n", printable(export_folder(run).string()));
   return 0;

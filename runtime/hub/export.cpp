@@ -53,10 +53,16 @@ void save_weights(const Path& folder, int64_t shard_size, DType dtype, const std
   write_file(folder / kWeightsIndexFile, index.dump(2) + "\n");
 }
 
-void copy_companion_files(const Path& from, const Path& to) {
-  for (const Path& name : find_companion_files(from)) {
-    fs::create_directories((to / name).parent_path());
-    write_file(to / name, MappedFile(from / name).bytes());
+Companions read_companions(const Path& folder) {
+  Companions companions;
+  for (const Path& name : find_companion_files(folder)) companions[name] = MappedFile(folder / name).bytes();
+  return companions;
+}
+
+void write_companions(const Path& folder, const Companions& companions) {
+  for (const auto& [name, bytes] : companions) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, bytes);
   }
 }
 
@@ -72,7 +78,7 @@ void set_chat_template(const Path& folder, const std::string& source) {
 
 void replace_folder(const Path& folder, const std::function<void(const Path&)>& fill) {
   const Path fresh = folder.string() + ".partial";
-  const Path earlier = folder.string() + ".earlier";
+  const Path earlier = earlier_folder(folder);
   if (!fs::exists(folder) && fs::exists(earlier)) fs::rename(earlier, folder);
   fs::remove_all(earlier);
   fs::remove_all(fresh);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,8 +22,11 @@ void save_tensors(const Path& file, DType dtype, const std::vector<NamedShape>& 
 void save_weights(const Path& folder, int64_t shard_size, DType dtype, const std::vector<NamedShape>& tensors,
                   const TensorSource& source);
 
-/// Copies the tokenizer's files and generation_config.json, by content: a folder in the cache holds only links.
-void copy_companion_files(const Path& from, const Path& to);
+/// The tokenizer's files and generation_config.json, by name. They go by content: a folder in the cache holds only
+/// links.
+using Companions = std::map<Path, std::string>;
+Companions read_companions(const Path& folder);
+void write_companions(const Path& folder, const Companions& companions);
 
 /// Makes `source` the template of the tokenizer in `folder`.
 void set_chat_template(const Path& folder, const std::string& source);
@@ -30,5 +34,7 @@ void set_chat_template(const Path& folder, const std::string& source);
 /// Has `fill` write a new folder, which then takes the place of whatever was at `folder`. If `fill` throws,
 /// that stays.
 void replace_folder(const Path& folder, const std::function<void(const Path& fresh)>& fill);
+/// Where a crash in `replace_folder` may leave what was at `folder`.
+inline Path earlier_folder(const Path& folder) { return folder.string() + ".earlier"; }
 
 }  // namespace autosp

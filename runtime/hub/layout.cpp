@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLargestCompanion = 256 << 20;  // large tokenizers have about 35 MB
+constexpr int64_t kAllCompanions = 512 << 20;     // a run keeps them in memory
 constexpr size_t kLongestFileName = 255;
 
 bool is_shard_name(const std::string& name) {
@@ -58,6 +59,12 @@ std::vector<Path> find_companion_files(const Path& folder) {
     if (file.extension() == ".jinja") names.push_back(kNamedTemplatesFolder / file.filename());
   }
   std::erase_if(names, [&](const Path& name) { return !find_companion_file(folder, name); });
+  int64_t bytes = 0;
+  for (const Path& name : names) bytes += static_cast<int64_t>(fs::file_size(folder / name));
+  if (bytes > kAllCompanions) {
+    input_error("{}: the tokenizer's files and templates have {} together; the limit is {}", folder.string(),
+                format_size(bytes), format_size(kAllCompanions));
+  }
   return names;
 }
 

@@ -267,8 +267,12 @@ std::string ModelFolder::exported_config_text(DType dtype) const {
   return exported_config(config, dtype).dump(2) + "\n";
 }
 
+void ModelFolder::keep_companions() {
+  if (from_) companions_ = read_companions(*from_);
+}
+
 void ModelFolder::save_companions(const Path& folder) const {
-  if (from_) copy_companion_files(*from_, folder);
+  if (from_) write_companions(folder, companions_ ? *companions_ : read_companions(*from_));
   if (chat_template_) set_chat_template(folder, *chat_template_);
 
   // Generation takes its tokens from this file, if there is one, and not from config.json.

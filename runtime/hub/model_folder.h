@@ -62,6 +62,9 @@ class ModelFolder {
   /// Refuses an adapter that `save_adapter` wrote for another model or other [model] keys.
   void require_base_of(const Path& adapter) const;
 
+  /// Reads now what an export copies from the folder, which may be gone or changed by then.
+  void keep_companions();
+
   /// Has the export's generation_config.json stop at these too.
   void add_end_tokens(std::vector<int32_t> ids) { end_tokens_ = std::move(ids); }
 
@@ -80,6 +83,7 @@ class ModelFolder {
   std::string origin_;
   std::string stored_json_;  // config.json
   std::optional<std::string> chat_template_;
+  std::optional<Companions> companions_;
   std::vector<int32_t> end_tokens_;
 };
 

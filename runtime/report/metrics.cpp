@@ -19,6 +19,7 @@ namespace {
 
 constexpr const char* kStepsFile = "metrics.jsonl";
 constexpr const char* kEvaluationsFile = "eval.jsonl";
+constexpr std::string_view kLineStart = R"({"step": )";
 // TensorBoard reads every file with "tfevents" in its name. The ending tells ours from those of other programs.
 constexpr std::string_view kEventsStart = "events.out.tfevents.";
 constexpr std::string_view kEventsEnd = ".autosp";
@@ -111,6 +112,15 @@ std::vector<Path> MetricsLog::files_in(const Path& folder) {
   return files;
 }
 
+bool MetricsLog::is_foreign(const Path& file) {
+  if (file.extension() == kEventsEnd) return false;
+  const MappedFile mapped(file);
+  const std::string_view text = mapped.bytes();
+  if (text.find('\n') != std::string_view::npos) return lines_up_to(text, INT64_MAX) == 0;
+  // A crash may leave only a part of the first line.
+  return !kLineStart.starts_with(text.substr(0, kLineStart.size()));
+}
+
 void MetricsLog::sync() const {
   steps_.sync();
   if (evaluations_) evaluations_->sync();
@@ -150,7 +160,10 @@ void MetricsLog::Stream::write(std::string_view bytes) {
   check();
 }
 
-void MetricsLog::Stream::sync() const { sync_to_disk(file_); }
+void MetricsLog::Stream::sync() const {
+  // A log that was moved or removed must not cost the checkpoint that follows.
+  if (exists(file_)) sync_to_disk(file_);
+}
 
 void MetricsLog::Stream::check() const {
   const int cause = errno;

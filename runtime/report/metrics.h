@@ -47,8 +47,10 @@ class MetricsLog {
   /// Continues after `steps_taken`: what `folder` has of later steps is removed. The folder must exist.
   MetricsLog(const Path& folder, bool tensorboard, int64_t steps_taken = 0);
 
-  /// The logs that we have written in `folder`.
+  /// The files in `folder` that have the names of our logs.
   static std::vector<Path> files_in(const Path& folder);
+  /// Whether one of those holds something else, which continuing it would destroy.
+  static bool is_foreign(const Path& file);
 
   void append(const StepMetrics& metrics);
   void append(const Evaluation& evaluation);

@@ -32,19 +32,6 @@ void add_leaves(Json& identity, const std::string& key, const Json& value) {
   for (const auto& [name, member] : value.items()) add_leaves(identity, fmt::format("{}.{}", key, name), member);
 }
 
-std::string digest_of_weight(const codegen::Weight& weight, const WeightSource& source) {
-  constexpr int64_t kElementsAtOnce = 1 << 16;
-  Digest digest;
-  std::vector<float> chunk;
-  for (int64_t first = 0, count = count_of(weight.shape); first < count; first += kElementsAtOnce) {
-    chunk.resize(std::min(kElementsAtOnce, count - first));
-    source(weight, first, chunk);
-    digest.add({reinterpret_cast<const char*>(chunk.data()), chunk.size() * sizeof(float)});
-  }
-  return digest.hex();
-}
-
-/// Of the values, as floats: it makes no difference how they are stored.
 std::string digest_of_base(const Plan& plan, const WeightSource& source) {
   std::vector<codegen::Weight> weights = plan.step.weights;
   std::erase_if(weights, [&](const auto& weight) { return plan.lora && is_adapter_weight(*plan.lora, weight.name); });
@@ -90,6 +77,18 @@ std::string describe_change(const std::string& key, const Json& before, const Js
 }
 
 }  // namespace
+
+std::string digest_of_weight(const codegen::Weight& weight, const WeightSource& source) {
+  constexpr int64_t kElementsAtOnce = 1 << 16;
+  Digest digest;
+  std::vector<float> chunk;
+  for (int64_t first = 0, count = count_of(weight.shape); first < count; first += kElementsAtOnce) {
+    chunk.resize(std::min(kElementsAtOnce, count - first));
+    source(weight, first, chunk);
+    digest.add({reinterpret_cast<const char*>(chunk.data()), chunk.size() * sizeof(float)});
+  }
+  return digest.hex();
+}
 
 Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial,
                   const Dataset& data) {

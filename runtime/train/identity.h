@@ -18,6 +18,9 @@ namespace autosp::runtime {
 Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial,
                   const Dataset& data);
 
+/// Of its values as floats, so it makes no difference how they are stored.
+std::string digest_of_weight(const codegen::Weight& weight, const WeightSource& source);
+
 /// "optimizer.lr was 0.002 and is now 0.001; data.files gives other tokens …". Empty for the same run.
 std::string describe_changes(const Json& before, const Json& now);
 

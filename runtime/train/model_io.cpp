@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "codegen/passes/differentiate.h"
+#include "codegen/support/parallel.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/data/text_codec.h"
 #include "runtime/formats/finite.h"
@@ -13,6 +14,7 @@
 #include "runtime/formats/text.h"
 #include "runtime/hub/layout.h"
 #include "runtime/train/adapter.h"
+#include "runtime/train/identity.h"
 
 namespace autosp::runtime {
 namespace {
@@ -138,25 +140,42 @@ WeightSource adapted_weights(const RunFile& run, const ModelFolder& model, const
   return with_adapter(plan, initial_weights(run, model, plan, notes), stored_adapter(run, plan));
 }
 
-void export_model(const RunFile& run, const ModelFolder& model, const Plan& plan, Trainer& trainer,
-                  const WeightSource& initial) {
-  const bool adapter_alone = plan.lora && !run.lora.merge;
-  const std::vector<Weight> weights = weights_of(plan, adapter_alone);
+Exporter::Exporter(const RunFile& run, ModelFolder model, const Plan& plan, WeightSource initial)
+    : run_(run),
+      model_(std::move(model)),
+      plan_(plan),
+      initial_(std::move(initial)),
+      weights_(weights_of(plan, adapter_alone())),
+      digests_(weights_.size()) {
+  Cluster::get().on_leader([&] {
+    model_.keep_companions();
+    model_.add_end_tokens(end_tokens(run, model_));
+    codegen::parallel_for(std::ssize(weights_), [&](int64_t i) {
+      if (weights_[i].frozen) digests_[i] = digest_of_weight(weights_[i], initial_);
+    });
+  });
+}
+
+void Exporter::write(Trainer& trainer) const {
   write_on_leader(trainer, [&](const Fetch& fetch) {
-    ModelFolder exported = model;
-    exported.add_end_tokens(end_tokens(run, model));
     const TensorSource source = [&](size_t i, std::span<float> values) {
-      if (weights[i].frozen) {
-        initial(weights[i], 0, values);
-        merge_into(values, weights[i], *plan.lora, fetch);
+      const Weight& weight = weights_[i];
+      if (weight.frozen) {
+        initial_(weight, 0, values);
+        if (digest_of_weight(weight, initial_) != digests_[i]) {
+          run_.reject("model.from", fmt::format("{} was overwritten during the run, so the adapter cannot be merged "
+                                                "into it. Restore the base model, and export again",
+                                                weight.name));
+        }
+        merge_into(values, weight, *plan_.lora, fetch);
       } else {
-        fetch(codegen::optimizer_names::weight(weights[i].name), values);
+        fetch(codegen::optimizer_names::weight(weight.name), values);
       }
-      require_finite("the model was not exported: " + weights[i].name, values, run.output.dtype);
+      require_finite("the model was not exported: " + weight.name, values, run_.output.dtype);
     };
-    if (!adapter_alone) return exported.save(export_folder(run), run.output.dtype, shapes_of(weights), source);
-    exported.save_adapter(export_folder(run), run.output.dtype, settings_of(run, *plan.lora), shapes_of(weights),
-                          source);
+    const Path folder = export_folder(run_);
+    if (!adapter_alone()) return model_.save(folder, run_.output.dtype, shapes_of(weights_), source);
+    model_.save_adapter(folder, run_.output.dtype, settings_of(run_, *plan_.lora), shapes_of(weights_), source);
   });
 }
 

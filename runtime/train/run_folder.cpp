@@ -1,12 +1,14 @@
 #include "runtime/train/run_folder.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <stdexcept>
 
 #include <fmt/format.h>
 
 #include "runtime/cluster/cluster.h"
+#include "runtime/data/glob.h"
 #include "runtime/formats/counted.h"
 #include "runtime/formats/durable.h"
 #include "runtime/formats/text.h"
@@ -24,10 +26,26 @@ std::vector<Path> outputs_of(const RunFile& run, const CheckpointStore& store) {
   const Path& folder = run.output.dir;
   std::vector<Path> outputs = store.entries();
   for (const Path& log : MetricsLog::files_in(folder)) outputs.push_back(log);
-  for (const Path& other : {export_folder(run), gradients_file(run), folder / "trace.json", folder / kRunRecordFile}) {
+  for (const Path& other : {export_folder(run), earlier_folder(export_folder(run)), gradients_file(run),
+                            folder / "trace.json", folder / kRunRecordFile}) {
     if (exists(other)) outputs.push_back(other);
   }
   return outputs;
+}
+
+void refuse_data_among(const std::vector<Path>& outputs, const RunFile& run, const RunFile::Files& data,
+                       const char* key) {
+  for (const std::string& pattern : data.files) {
+    for (const Path& file : match_files(data.folder, pattern)) {
+      const Path real = fs::canonical(file);
+      for (const Path& output : outputs) {
+        if (*real.lexically_relative(fs::weakly_canonical(output)).begin() == "..") continue;
+        run.reject(key,
+                   fmt::format("the run writes {}, which would destroy {}. Move the data, or choose another output.dir",
+                               output.string(), file.lexically_normal().string()));
+      }
+    }
+  }
 }
 
 /// Moves them to the first free one of replaced/1, replaced/2 and so on.
@@ -72,6 +90,11 @@ RunFolder::RunFolder(const RunFile& run, Json identity, StateShapes state, bool 
   Cluster::get().together([&] {
     if (std::error_code error; exists(symlink_status(store_.folder(), error)) && !is_directory(store_.folder(), error))
       run.reject("output.dir", store_.folder().string() + " is neither a folder nor a link to one; mend or remove it");
+  });
+  Cluster::get().on_leader([&] {
+    const std::vector<Path> outputs = outputs_of(run, store_);
+    refuse_data_among(outputs, run, run.data, "data.files");
+    refuse_data_among(outputs, run, run.eval, "eval.files");
   });
   if (restart) return;
   Cluster::get().on_leader([&] { earlier_ = read_run_record(run.output.dir); });
@@ -157,6 +180,16 @@ void RunFolder::clear_for_first_step() const {
   note(fmt::format("the outputs of {} are now in {}", whose, set_aside(run_, outputs).string()));
 }
 
+void RunFolder::set_aside_foreign_files() const {
+  std::vector<Path> files = MetricsLog::files_in(run_.output.dir);
+  std::erase_if(files, std::not_fn(MetricsLog::is_foreign));
+  if (const Path record = run_.output.dir / kRunRecordFile; !earlier_ && exists(record)) files.push_back(record);
+  if (files.empty()) return;
+  const Path aside = set_aside(run_, files);
+  for (const Path& file : files)
+    note(fmt::format("{} is not of this run, and is now in {}", file.string(), aside.string()));
+}
+
 void RunFolder::begin() {
   checkpoint_.reset();
   Cluster::get().on_leader([&] {
@@ -164,7 +197,23 @@ void RunFolder::begin() {
     for (const int64_t step : damaged_) store_.mark_damaged(step);
     store_.remove_unfinished();
     if (saved_step_ == 0) clear_for_first_step();
+    set_aside_foreign_files();
     write_run_record(run_.output.dir, {manifest_.identity, run_.training.steps, nullptr});
+  });
+}
+
+void RunFolder::reclaim() {
+  Cluster::get().on_leader([&] {
+    if (lock_->holds()) return;
+    lock_.emplace(run_);
+    const std::optional<RunRecord> found = read_run_record(run_.output.dir);
+    if (found && !describe_changes(found->identity, manifest_.identity).empty()) {
+      run_.reject("output.dir",
+                  "the folder was moved or removed during the run, and another run now has its name. Nothing more is "
+                  "written there");
+    }
+    write_run_record(run_.output.dir, {manifest_.identity, run_.training.steps, nullptr});
+    note(run_.output.dir.string() + " or its lock was moved or removed during the run, and is made again");
   });
 }
 

@@ -3,6 +3,7 @@
 //   RunFolder folder(run, identity, state, restart, out);   // may refuse; changes nothing that is there
 //   Trainer trainer(run, plan, weights, options, folder.checkpoint());
 //   folder.begin();
+//   folder.reclaim();
 //   folder.save(step, executor);
 //
 // All processes make every call together.
@@ -30,6 +31,9 @@ class RunFolder {
 
   /// Makes the folder this run's. The outputs of any other are moved to replaced/.
   void begin();
+  /// Comes before each save and export. If the folder was moved or removed, it is made again, unless another run has
+  /// taken its name; then this throws.
+  void reclaim();
   /// Returns where the checkpoint is.
   Path save(int64_t step, Executor& executor);
 
@@ -42,6 +46,7 @@ class RunFolder {
   void require_same_run(const Manifest& manifest) const;
   [[noreturn]] void refuse(const std::string& reason) const;
   void clear_for_first_step() const;
+  void set_aside_foreign_files() const;
   void note(const std::string& text) const;
 
   const RunFile& run_;

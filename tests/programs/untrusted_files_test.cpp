@@ -49,6 +49,13 @@ TEST_CASE("untrusted files: one that is too large is refused by its size") {
                                                   mebibytes + 1, mebibytes)));
 }
 
+TEST_CASE("untrusted files: templates that are too large together are refused") {
+  const Borrowed folder;
+  for (const char* name : {"a", "b", "c"})
+    fs::resize_file(folder.write(fmt::format("m/additional_chat_templates/{}.jinja", name), ""), 200 << 20);
+  CHECK_THAT(autosp_run(folder, "plan run.toml").errors, mentions("together; the limit is 512.00 MiB"));
+}
+
 TEST_CASE("untrusted files: a small config.json cannot ask for unbounded work") {
   const auto [patch, message] = GENERATE(table<std::string, std::string>({
       {R"({"num_hidden_layers": 1000000000000})", "num_hidden_layers = 1000000000000: the limit is 4096 layers"},

@@ -8,8 +8,10 @@
 #include <map>
 #include <thread>
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -135,6 +137,24 @@ std::optional<int> Process::status() {
 int Process::wait() {
   wait_until([&] { return status().has_value(); });
   return *status_;
+}
+
+Brake::Brake(const TinyRun& tiny) {
+  REQUIRE(mkfifo((tiny / "live.txt").c_str(), 0600) == 0);
+  descriptor_ = open((tiny / "live.txt").c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC);
+  REQUIRE(fcntl(descriptor_, F_SETPIPE_SZ, 4096) > 0);
+}
+
+Brake::~Brake() { close(descriptor_); }
+
+void Brake::apply() const {
+  while (write(descriptor_, "-", 1) > 0) {
+  }
+}
+
+void Brake::release() const {
+  std::array<char, 1 << 16> bytes{};
+  [[maybe_unused]] const auto count = read(descriptor_, bytes.data(), bytes.size());
 }
 
 }  // namespace autosp::testing

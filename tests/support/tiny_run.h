@@ -62,4 +62,21 @@ class Process {
   std::optional<int> status_;
 };
 
+/// Makes a Process print into a pipe of one page. While that is full, the process stands still at its next line.
+class Brake {
+ public:
+  explicit Brake(const TinyRun& tiny);
+  Brake(const Brake&) = delete;
+  Brake& operator=(const Brake&) = delete;
+  ~Brake();
+
+  /// Fills the pipe.
+  void apply() const;
+  /// Empties it.
+  void release() const;
+
+ private:
+  int descriptor_;
+};
+
 }  // namespace autosp::testing

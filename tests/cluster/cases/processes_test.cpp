@@ -128,6 +128,8 @@ TEST_CASE("cluster: processes that differ say how, once") {
       {kLlama, kLlama + "--plan.zero=3", "plan.zero is not given in process 0 on"},
       {kLlama, "check " + kLlama, "and `autosp-run check` in process 1 on"},
       {kLlama, "absent.toml", "absent.toml"},
+      {kLlama, kLlama + "--restrat", "--restrat"},
+      {kLlama + "--restrat", kLlama, "--restrat"},
       {kLlama + "--hardware.ranks=1", kLlama + "--hardware.ranks=1", "must be a multiple of 2"},
       {kLlama + "--plan.sequence=3", kLlama + "--plan.sequence=3", "it must divide the 2 ranks"},
   }));

@@ -1,14 +1,10 @@
 // Signals, a second run, a full disk and weights that overflow.
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <csignal>
 #include <thread>
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "tests/support/catch.h"
 #include "tests/support/tiny_run.h"
@@ -28,43 +24,20 @@ void wait_for_step(const TinyRun& tiny, int64_t step) {
   wait_until([&] { return lines_in(tiny / "out/metrics.jsonl") >= step; });
 }
 
-/// Makes a Process print into a pipe. While that is full, the process stands still at its next line.
-class Brake {
- public:
-  explicit Brake(const TinyRun& tiny) {
-    REQUIRE(mkfifo((tiny / "live.txt").c_str(), 0600) == 0);
-    descriptor_ = open((tiny / "live.txt").c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC);
-  }
-  Brake(const Brake&) = delete;
-  Brake& operator=(const Brake&) = delete;
-  ~Brake() { close(descriptor_); }
-
-  void apply() const {
-    while (write(descriptor_, "-", 1) > 0) {
-    }
-  }
-
-  void release() const {
-    std::array<char, 1 << 16> bytes{};
-    REQUIRE(read(descriptor_, bytes.data(), bytes.size()) > 0);
-  }
-
- private:
-  int descriptor_;
-};
-
 }  // namespace
 
 TEST_CASE("checkpoints: SIGTERM and SIGINT save at the end of the step, and stop") {
   const int signal = GENERATE(SIGTERM, SIGINT);
   const TinyRun tiny;
-  Process process(tiny, kEndless);
+  const bool restart = signal == SIGINT;
+  Process process(tiny, kEndless + (restart ? "--restart" : ""));
   wait_for_step(tiny, 1);
   process.send(signal);
   REQUIRE(process.wait() == 128 + signal);
   const int64_t step = lines_in(tiny / "out/metrics.jsonl");
   CHECK(exists(tiny.checkpoint(step)));
-  CHECK_THAT(contents_of(tiny / "live.txt"), mentions(fmt::format("after step {}; the same command resumes", step)));
+  CHECK_THAT(contents_of(tiny / "live.txt"), mentions(fmt::format("after step {}; the same command {}resumes", step,
+                                                                  restart ? "without --restart " : "")));
   CHECK_FALSE(exists(tiny / "out/final"));
 
   const std::string run = fmt::format("{} --training.steps={} ", kConstant, step + 2);
@@ -152,6 +125,17 @@ TEST_CASE("checkpoints: weights that overflow are neither saved nor exported") {
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.errors, mentions(saving.empty() ? "not exported" : "not saved") && mentions("is not finite"));
   CHECK(steps_in(tiny / "out").at(0)["grad_norm"].is_number());
+  CHECK(names_in(tiny / "out/checkpoints").empty());
+  CHECK_FALSE(exists(tiny / "out/final"));
+}
+
+TEST_CASE("checkpoints: an update after which the evaluation is not finite is not saved") {
+  const TinyRun tiny;
+  const Outcome outcome = tiny.run(
+      "--optimizer.lr=1e30 --optimizer.warmup_steps=0 --training.steps=1 --eval.files=rows.jsonl "
+      "--output.checkpoint_every=1");
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.errors, mentions("step 1: the loss on eval.files is"));
   CHECK(names_in(tiny / "out/checkpoints").empty());
   CHECK_FALSE(exists(tiny / "out/final"));
 }

@@ -40,6 +40,14 @@ TEST_CASE("checkpoints: a run resumes to the same bits, and saving changes none"
   CHECK_FALSE(exists(tiny / "plain/checkpoints"));
 }
 
+TEST_CASE("checkpoints: sequence ranks that each hold all the weights restore the same ones") {
+  const TinyRun tiny;
+  const std::string plan = "--plan.sequence=2 --plan.zero=0 ";
+  tiny.train_and_go_back(3, plan);
+  CHECK_THAT(tiny.train(plan), mentions("checkpoint of step 3"));
+  check_same_bits(tiny / "out", tiny / "whole");
+}
+
 TEST_CASE("checkpoints: a run resumes on other ranks, plans and devices") {
   const TinyRun tiny;
   const std::string saver = GENERATE("--plan.sequence=2", "--hardware.ranks=3 --plan.zero=0");
@@ -100,6 +108,8 @@ TEST_CASE("checkpoints: a damaged one is reported, and the one before is used") 
   flip_bit(part(7), 40);
   remove(part(6));
   resize_file(manifest(5), 100);
+  fs::copy(tiny.checkpoint(1), tiny.checkpoint(10));
+  replace_in(manifest(10), "\"format\": 1", "\"format\": 3");
   replace_in(manifest(4), "\"training.seed\": 7", "\"training.seed\": 6");
   remove(manifest(3));
   fs::copy(tiny.checkpoint(1), tiny.checkpoint(9));
@@ -107,12 +117,12 @@ TEST_CASE("checkpoints: a damaged one is reported, and the one before is used") 
   SECTION("if there is one") {
     const Outcome outcome = tiny.run();
     REQUIRE(outcome.status == 0);
-    CHECK_THAT(outcome.errors, mentions("step-00000009/manifest.json: it is of step 1") &&
-                                   mentions("step 8 is damaged: out/checkpoints/step-00000008/rank-00001") &&
-                                   mentions("step-00000007/rank-00001.safetensors: its checksum is wrong") &&
-                                   mentions("step 6 is damaged") && mentions("step 5 is damaged") &&
-                                   mentions("step-00000004/manifest.json: its checksum is wrong") &&
-                                   mentions("step 3 is damaged"));
+    CHECK_THAT(outcome.errors,
+               mentions("step 10 is damaged") && mentions("step-00000009/manifest.json: it is of step 1") &&
+                   mentions("step 8 is damaged: out/checkpoints/step-00000008/rank-00001") &&
+                   mentions("step-00000007/rank-00001.safetensors: its checksum is wrong") &&
+                   mentions("step 6 is damaged") && mentions("step 5 is damaged") &&
+                   mentions("step-00000004/manifest.json: its checksum is wrong") && mentions("step 3 is damaged"));
     CHECK_THAT(outcome.out, mentions("checkpoint of step 2"));
     check_same_bits(tiny / "out", tiny / "whole");
     CHECK(exists(tiny / "out/checkpoints/step-00000007.damaged/rank-00000.safetensors"));
@@ -127,7 +137,7 @@ TEST_CASE("checkpoints: a damaged one is reported, and the one before is used") 
     CHECK(snapshot(tiny / "out") == before);
 
     flip_bit(part(1), 1);
-    replace_in(manifest(8), "\"format\": 1", "\"format\": 2");
+    write_file(manifest(8), R"({"format": 2})");
     const Outcome newer = tiny.run();
     CHECK(newer.status == 2);
     CHECK_THAT(newer.errors, mentions("this is format 2, and this AutoSP reads format 1"));
@@ -183,41 +193,4 @@ TEST_CASE("checkpoints: a finished run says so, mends its export, and goes on if
   CHECK(names_in(tiny / "out/checkpoints") == Names{"step-00000006", "step-00000008"});
   tiny.train(run + "--output.dir=whole");
   check_same_bits(tiny / "out", tiny / "whole");
-}
-
-TEST_CASE("checkpoints: without any, a folder can be used again, and only this run's own outputs are replaced") {
-  const TinyRun tiny;
-  tiny.write("out/checkpoints/mine/notes.txt", "not AutoSP's");
-  tiny.train();
-  const std::string first = snapshot(tiny / "out/final");
-  CHECK_THAT(tiny.train(), mentions("it is trained again"));
-  CHECK_FALSE(exists(tiny / "out/replaced"));
-
-  CHECK_THAT(tiny.train("--training.seed=8"), mentions("(training.seed was 7 and is now 8) are now in out/replaced/1"));
-  CHECK(snapshot(tiny / "out/replaced/1/final") == first);
-  CHECK(steps_in(tiny / "out/replaced/1").size() == 8);
-
-  // As an earlier release left it; and the run starts from the export that it is about to replace.
-  remove(tiny / "out/run.json");
-  const std::string second = snapshot(tiny / "out/final");
-  CHECK_THAT(tiny.train("--model.from=out/final"), mentions("a run of unknown settings are now in out/replaced/2"));
-  CHECK(snapshot(tiny / "out/replaced/2/final") == second);
-  CHECK(snapshot(tiny / "out/final") != second);
-  CHECK(exists(tiny / "out/checkpoints/mine/notes.txt"));
-}
-
-TEST_CASE("checkpoints: a link to a disk that is missing does not start the run afresh") {
-  const TinyRun tiny;
-  tiny.write("out/final", "not AutoSP's");
-  create_directory(tiny / "scratch");
-  fs::create_directory_symlink(tiny / "scratch", tiny / "out/checkpoints");
-  tiny.train("--output.checkpoint_every=8");
-  CHECK(contents_of(tiny / "out/replaced/1/final") == "not AutoSP's");
-
-  fs::rename(tiny / "scratch", tiny / "unmounted");
-  const Outcome outcome = tiny.run();
-  CHECK(outcome.status == 2);
-  CHECK_THAT(outcome.errors, mentions("out/checkpoints is neither a folder nor a link to one"));
-  fs::rename(tiny / "unmounted", tiny / "scratch");
-  CHECK_THAT(tiny.train(), mentions("has finished its 8 steps"));
 }
