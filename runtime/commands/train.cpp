@@ -55,6 +55,7 @@ class StepLoop {
     if (finite && held_out_ && (step == run_.training.steps || (run_.eval.every && step % *run_.eval.every == 0))) {
       evaluation = evaluate(trainer_.model(), *held_out_, step);
       metrics.eval_loss = evaluation->loss;
+      folder_.reclaim();  // The first evaluation creates its log.
     }
     cluster_.on_leader([&] {
       if (evaluation) log_->append(*evaluation);

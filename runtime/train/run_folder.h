@@ -31,7 +31,7 @@ class RunFolder {
 
   /// Makes the folder this run's. The outputs of any other are moved to replaced/.
   void begin();
-  /// Comes before each save and export. If the folder was moved or removed, it is made again, unless another run has
+  /// Comes before whatever creates a file. If the folder was moved or removed, it is made again, unless another run has
   /// taken its name; then this throws.
   void reclaim();
   /// Returns where the checkpoint is.

@@ -16,11 +16,11 @@ namespace fs = std::filesystem;
 /// Their lines overfill a Brake.
 const std::string kManySteps = "--training.steps=150 ";
 
-/// A run of kManySteps that has begun, and cannot end before `finish`.
+/// A run of kManySteps that has taken a step, and cannot end before `finish`.
 class HeldRun {
  public:
   HeldRun(const TinyRun& tiny, const std::string& arguments) : brake_(tiny), process_(tiny, kManySteps + arguments) {
-    wait_until([&] { return exists(tiny / "out/metrics.jsonl"); });
+    wait_until([&] { return exists(tiny / "out/metrics.jsonl") && !is_empty(tiny / "out/metrics.jsonl"); });
   }
 
   int finish() {
@@ -111,8 +111,8 @@ TEST_CASE("checkpoints: a user's file that has the name of a log or of the recor
 
 TEST_CASE("checkpoints: a run whose folder is moved makes it again, unless another run has") {
   const TinyRun tiny;
-  const std::string saving = GENERATE("--output.checkpoint_every=150", "");
-  HeldRun held(tiny, saving);
+  const std::string next_write = GENERATE("--output.checkpoint_every=150", "--eval.files=rows.jsonl", "");
+  HeldRun held(tiny, next_write);
   fs::rename(tiny / "out", tiny / "moved");
   SECTION("nobody has") {
     CHECK(held.finish() == 0);
