@@ -2,13 +2,13 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <optional>
 
 #include <dlfcn.h>
 
 #include "dsl/support/check.h"
 #include "dsl/support/library.h"
 #include "runtime/cluster/watchdog/watchdog.h"
+#include "runtime/formats/environment.h"
 
 namespace autosp::runtime {
 namespace {
@@ -16,26 +16,17 @@ namespace {
 /// A launcher starts thousands of processes well within this.
 constexpr double kJoiningSeconds = 600;
 
-/// The variable `name` as a number.
-std::optional<long> variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? std::optional(std::strtol(value, nullptr, 10)) : std::nullopt;
-}
-
 /// Open MPI's mpirun, MPICH's, and srun. srun is last because the others use it to start their daemons. Slurm sets
 /// SLURM_NTASKS for a batch script too, but this one only for what srun starts.
 long launched_processes() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const auto processes = variable(name)) return *processes;
-  }
-  return 1;
+  const auto count = first_variable({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"});
+  return count ? std::strtol(count->c_str(), nullptr, 10) : 1;
 }
 
-/// Open MPI then ends the process, and advises building it anew. It is no error, since an MPI with Slurm's PMI-1
-/// starts.
+/// Without one, Open MPI ends the process and advises building it anew. Yet an MPI with Slurm's PMI-1 starts.
 void warn_if_srun_offers_no_pmi() {
-  const bool offered = variable("PMIX_RANK") || variable("PMI_RANK") || variable("OMPI_COMM_WORLD_SIZE");
-  if (offered || variable("SLURM_PROCID") != 0) return;
+  if (first_variable({"PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_SIZE"})) return;
+  if (first_variable({"SLURM_PROCID"}) != "0") return;  // once is enough
   fmt::print(stderr,
              "warning: srun gave the processes neither PMIx nor PMI-2 to find each other with. If MPI fails to start, "
              "use srun --mpi=pmix, or set SLURM_MPI_TYPE=pmix\n");
