@@ -29,6 +29,7 @@ struct Provenance {
   size_t index = 0;
   /// Its share of the routine's useful arithmetic.
   double flops = 0;
+  std::optional<Family> family;
 };
 
 }  // namespace autosp::kernels

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,15 @@ namespace autosp::kernels {
 struct Departure {
   size_t choice = 0;
   size_t way = 0;
+};
+
+struct Recipe;
+
+/// Kernels that differ only in their sizes, so that one small routine can show whether a GPU runs them rightly.
+struct Family {
+  /// As in "bf16 attention forward, heads of 128".
+  std::string name;
+  std::shared_ptr<const Recipe> miniature;
 };
 
 /// Kernels that run one after another, and the buffers that they work on. The caller declares the operands first; a
@@ -33,6 +43,8 @@ struct Routine {
   std::map<int, std::function<double(int64_t)>> samples;
   /// Set if the routine is this product and nothing more, so that a library could stand in for it.
   std::optional<MatmulShape> plain_product;
+  /// By their places in `kernels`, of those that have one.
+  std::map<size_t, Family> families;
 
   tile::View buffer(DType dtype, Shape shape) {
     return buffers.emplace_back(static_cast<int>(buffers.size()), dtype, std::move(shape));

@@ -1,8 +1,19 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace autosp {
+
+/// The ways in which a GPU can run one tile kernel. Each adds one feature to the one before, so when a kernel fails,
+/// the last form that works tells which feature is at fault.
+enum class Form : uint8_t {
+  plain,        // mma.sync, and every copy is waited for at once
+  pipelined,    // cp.async runs iterations ahead; the best that sm_80's instructions give
+  wgmma,        // from here on, Hopper only
+  tma,          // one of the multiplying warps starts the copies
+  specialized,  // a producer warp starts them, and gives its registers away with setmaxnreg
+};
 
 /// What kernels are specialized for.
 struct Target {
@@ -12,10 +23,14 @@ struct Target {
   int threads = 1;
   /// Whether a GPU may add up attention's dQ with atomics: five products in place of seven, but bits that vary.
   bool attention_atomics = false;
+  /// No kernel takes a later form than this.
+  Form last_form = Form::specialized;
 
   bool is_gpu() const { return arch != 0; }
   /// Only sm_90 runs wgmma: later GPUs have other instructions in its place.
-  bool is_hopper() const { return arch == 90; }
+  Form form() const { return arch == 90 ? last_form : std::min(last_form, Form::pipelined); }
+  bool is_hopper() const { return form() >= Form::wgmma; }
+  Target limited_to(Form form) const { return {arch, threads, attention_atomics, std::min(last_form, form)}; }
   /// The shared memory that one program may use (CUDA Programming Guide, "Compute Capabilities").
   int64_t shared_bytes() const {
     if (arch == 80 || arch == 87) return 163 << 10;

@@ -82,12 +82,16 @@ struct RunFile {
   struct Hardware {
     std::optional<std::string> device;  ///< "cpu", "cuda" or "cuda-sim"
     std::optional<int64_t> ranks;
+    int64_t ranks_per_gpu = 1;
     std::optional<int64_t> threads;
     std::optional<std::string> arch;  ///< Of the form "sm_90" or "sm_90a".
     std::optional<int64_t> memory;    ///< bytes
     int64_t offload = 0;              ///< bytes
     bool tune = false;
     bool attention_atomics = false;
+    bool wgmma = true;
+    bool tma = true;
+    bool warp_specialization = true;
     std::optional<double> timeout;  ///< seconds
   } hardware;
 
@@ -102,9 +106,10 @@ struct RunFile {
   struct Output {
     Path dir;
     std::optional<int64_t> checkpoint_every;
+    std::optional<double> checkpoint_minutes;
     int64_t checkpoints_kept = 3;
     bool gradients = false;
-    DType dtype = DType::f32;            ///< Of the exported weights.
+    std::optional<DType> dtype;          ///< Of the exported weights.
     int64_t shard_size = 5'000'000'000;  ///< bytes
     bool tensorboard = true;
   } output;

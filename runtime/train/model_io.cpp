@@ -171,11 +171,13 @@ void Exporter::write(Trainer& trainer) const {
       } else {
         fetch(codegen::optimizer_names::weight(weight.name), values);
       }
-      require_finite("the model was not exported: " + weight.name, values, run_.output.dtype);
+      require_finite("the model was not exported: " + weight.name, values, run_.output.dtype.value_or(DType::f32));
     };
     const Path folder = export_folder(run_);
-    if (!adapter_alone()) return model_.save(folder, run_.output.dtype, shapes_of(weights_), source);
-    model_.save_adapter(folder, run_.output.dtype, settings_of(run_, *plan_.lora), shapes_of(weights_), source);
+    if (!adapter_alone())
+      return model_.save(folder, run_.output.dtype.value_or(DType::f32), shapes_of(weights_), source);
+    model_.save_adapter(folder, run_.output.dtype.value_or(DType::f32), settings_of(run_, *plan_.lora),
+                        shapes_of(weights_), source);
   });
 }
 
