@@ -43,8 +43,8 @@ struct Routine {
   std::map<int, std::function<double(int64_t)>> samples;
   /// Set if the routine is this product and nothing more, so that a library could stand in for it.
   std::optional<MatmulShape> plain_product;
-  /// By their places in `kernels`, of those that have one.
-  std::map<size_t, Family> families;
+  /// Of its kernels that have a dot. A routine that names none is taken for a matmul.
+  std::optional<Family> family;
 
   tile::View buffer(DType dtype, Shape shape) {
     return buffers.emplace_back(static_cast<int>(buffers.size()), dtype, std::move(shape));
