@@ -75,8 +75,8 @@ enum class Opcode : uint8_t {
   dot,         // (a, b, accumulator)
 
   load,        // (offset, row, col): see Access; `real` fills what is out of bounds
-  store,       // (offset, row, col, value)
-  atomic_add,  // (offset, row, col, value)
+  store,       // (offset, row, col, value), and perhaps a boolean mask of the value's extent
+  atomic_add,  // likewise
 
   print,  // i64 or f32, with `text` as its label
   check,  // stops the launch with `text` unless a boolean scalar is true
@@ -119,7 +119,7 @@ struct Access {
 };
 
 /// Positions in the operands of a load, store or atomic_add.
-enum AccessOperand : uint8_t { kOffset, kRow, kCol, kStored };
+enum AccessOperand : uint8_t { kOffset, kRow, kCol, kStored, kMask };
 /// Positions in the operands of a loop.
 enum LoopOperand : uint8_t { kFrom, kTo, kFirstCarried };
 
@@ -150,6 +150,9 @@ struct Instruction {
 
   Value result() const { return results.front(); }
 };
+
+/// Whether it writes memory only where its operand kMask is true.
+inline bool is_masked(const Instruction& in) { return writes_memory(in.op) && in.operands.size() > kMask; }
 
 /// A pointer that the kernel takes. It is aligned to kParameterAlignment. Two parameters overlap only if they are the
 /// same buffer updated in place: then each program reads an element before it writes it, with a value that depends on

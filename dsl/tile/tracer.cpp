@@ -124,7 +124,8 @@ int Tracer::parameter_for(const View& view, bool written, const Where& where) {
   return static_cast<int>(found - parameters.begin());
 }
 
-Value Tracer::access(Opcode op, const View& view, const Origin& at, Extent extent, const Arg& stored_or_fill) {
+Value Tracer::access(Opcode op, const View& view, const Origin& at, Extent extent, const Arg& stored_or_fill,
+                     const Arg* mask) {
   const Where& where = at.row.where;
   const Composite composite(where);
   const Shape& shape = view.shape_;
@@ -143,6 +144,7 @@ Value Tracer::access(Opcode op, const View& view, const Origin& at, Extent exten
     return emit(access, Type{view.dtype_, extent});
   }
   access.operands.push_back(convert(stored_or_fill, {view.dtype_, extent}));
+  if (mask) access.operands.push_back(convert(*mask, {type_of(*mask).dtype, extent}));
   return emit(access, std::nullopt);
 }
 

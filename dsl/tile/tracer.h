@@ -37,7 +37,8 @@ class Tracer {
 
   /// Appends an instruction. If it is ill-typed, that is the user's mistake.
   Value emit(Instruction instruction, std::optional<Type> result);
-  Value access(Opcode op, const View& view, const Origin& at, Extent extent, const Arg& stored_or_fill);
+  Value access(Opcode op, const View& view, const Origin& at, Extent extent, const Arg& stored_or_fill,
+               const Arg* mask = nullptr);
 
   /// `kind` is what messages call it.
   Handle open_loop(const Arg& from, const Arg& to, int64_t step, LoopOptions options, std::string_view kind);

@@ -19,6 +19,12 @@ void write(Opcode op, const View& view, const Origin& at, const Arg& value) {
   tracer.access(op, view, at, tracer.type_of(value).extent, value);
 }
 
+void write(Opcode op, const View& view, const Origin& at, const Arg& value, const Arg& mask) {
+  Tracer& tracer = Tracer::current(value.where);
+  const Extent a = tracer.type_of(value).extent, b = tracer.type_of(mask).extent;
+  tracer.access(op, view, at, {std::max(a.rows, b.rows), std::max(a.cols, b.cols)}, value, &mask);
+}
+
 }  // namespace
 
 View::View(int buffer, DType dtype, Shape shape)
@@ -109,5 +115,12 @@ Tile View::load(const Origin& at, Extent extent, double fill) const {
 
 void View::store(const Origin& at, const Arg& value) const { write(Opcode::store, *this, at, value); }
 void View::atomic_add(const Origin& at, const Arg& value) const { write(Opcode::atomic_add, *this, at, value); }
+
+void View::store(const Origin& at, const Arg& value, const Arg& mask) const {
+  write(Opcode::store, *this, at, value, mask);
+}
+void View::atomic_add(const Origin& at, const Arg& value, const Arg& mask) const {
+  write(Opcode::atomic_add, *this, at, value, mask);
+}
 
 }  // namespace autosp::tile

@@ -142,6 +142,7 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices, Where where = Wh
 Tensor matmul(const Tensor& a, const Tensor& b, Where where = Where::current());
 
 // Along the sequence. x: [batch, seq, ...], positions: [batch, seq]. Nothing passes from one document to another.
+// A document starts where `positions` is 0, and they count up by one from there. Other positions are refused.
 
 /// y[t] = x[t - steps], or `fill` if that is in another document. Negative steps look ahead.
 Tensor shift(const Tensor& x, int64_t steps, const Tensor& positions, double fill = 0, Where where = Where::current());
@@ -223,7 +224,7 @@ struct AttentionOptions {
   double dropout = 0;
   /// How many later keys a query sees too. With 0, attention is causal.
   int64_t lookahead = 0;
-  /// Gives the score that the softmax takes in place of Score::value.
+  /// Gives the score that the softmax takes in place of Score::value. A comparison is refused: it belongs in `mask`.
   ScoreFunction score;
   /// Hides the pairs for which it is 0, of those that the window and the lookahead allow. A query that is left with no
   /// key gets zeros.

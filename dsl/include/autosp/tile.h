@@ -125,6 +125,10 @@ class View {
   void store(const Origin& at, const Arg& value) const;
   /// For f32 and i32. Rows may repeat, within a program and between programs.
   void atomic_add(const Origin& at, const Arg& value) const;
+  /// The same, where a boolean `mask` is true. The other elements are not touched, so another program may own them.
+  /// The value and the mask broadcast to one extent.
+  void store(const Origin& at, const Arg& value, const Arg& mask) const;
+  void atomic_add(const Origin& at, const Arg& value, const Arg& mask) const;
 
  private:
   friend class Tracer;
