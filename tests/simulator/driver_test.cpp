@@ -166,6 +166,29 @@ TEST_CASE("the JIT's error log says why a module was refused") {
   CHECK(std::string(log) == "PTX line 9: `oo");
 }
 
+TEST_CASE("a stream's priority is clamped and remembered") {
+  const Machine machine;
+  int least = 1, greatest = 1;
+  ok(cuCtxGetStreamPriorityRange(&least, &greatest));
+  CHECK((least == 0 && greatest == -5));
+  for (const auto& [asked, given] : {std::pair{-9, -5}, {-2, -2}, {3, 0}}) {
+    CUstream stream = nullptr;
+    int priority = 1;
+    ok(cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, asked));
+    ok(cuStreamGetPriority(stream, &priority));
+    CHECK(priority == given);
+  }
+}
+
+TEST_CASE("a device has no NUMA node unless it is given one") {
+  for (const auto& [setting, expected] : {std::pair{"", -1}, {"1", 1}}) {
+    const Machine machine({{"NUMA_NODE", setting}}, 1);
+    int node = 7;
+    ok(cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0));
+    CHECK(node == expected);
+  }
+}
+
 TEST_CASE("streams are unordered until an event joins them") {
   // What a copy on one stream sees of a fill on another, over some seeds.
   const auto outcomes = [](bool joined, bool wait_for_both) {

@@ -12,6 +12,8 @@
 #include <fmt/core.h>
 #include <nccl.h>
 
+extern "C" void autospSimForgetFaults();
+
 namespace autosp::testing {
 
 inline std::string text_of(CUresult result) {
@@ -45,6 +47,7 @@ class Machine {
   ~Machine() {
     cuCtxSetCurrent(nullptr);
     for (int device = 0; device < std::ssize(contexts_); ++device) cuDevicePrimaryCtxRelease(device);
+    autospSimForgetFaults();
   }
 
   void use(int device) const { ok(cuCtxSetCurrent(contexts_[device])); }
@@ -72,6 +75,12 @@ std::vector<T> download(CUdeviceptr address, size_t count) {
   std::vector<T> values(count);
   ok(cuMemcpyDtoH(values.data(), address, count * sizeof(T)));
   return values;
+}
+
+inline size_t free_bytes() {
+  size_t free = 0;
+  ok(cuMemGetInfo(&free, nullptr));
+  return free;
 }
 
 inline CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING) {

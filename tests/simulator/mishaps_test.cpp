@@ -1,23 +1,11 @@
 // The settings that make the machine old, crowded or broken.
 
-#include <chrono>
-#include <future>
-#include <thread>
-
 #include "tests/simulator/gpu.h"
 #include "tests/simulator/process.h"
 #include "tests/support/catch.h"
 
 namespace autosp::testing {
 namespace {
-
-/// For a forked process, since a call that hangs keeps its thread.
-std::string outcome_of(const std::function<void()>& call) {
-  std::packaged_task<void()> task(call);
-  std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  return done.wait_for(std::chrono::milliseconds(400)) == std::future_status::timeout ? "hangs" : "returns";
-}
 
 TEST_CASE("mishaps: the GPU and the driver can be old, and memory taken") {
   const Machine machine({{"ARCH", "sm_75"}, {"DRIVER", "11080"}, {"MEMORY", "1000"}, {"MEMORY_TAKEN", "600"}});
@@ -88,6 +76,91 @@ TEST_CASE("mishaps: a launch can stall, and ncclCommAbort can hang") {
     return fmt::format("{}, {}, {}", waiting, aborting, text_of(cuStreamQuery(stream)));
   };
   CHECK(ForkedProcess(body).result() == "hangs, hangs, work is still pending");
+}
+
+TEST_CASE("mishaps: a kernel's fault outlives the context") {
+  const Machine machine({{"FAIL", "1:1"}}, 2);
+  CUcontext context = nullptr;
+  for (const CUresult code : {CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_ECC_UNCORRECTABLE}) {
+    const int device = code == CUDA_ERROR_LAUNCH_FAILED ? 0 : 1;
+    machine.use(device);
+    launch(load(module_around("trap;")), 1, 0);
+    REQUIRE(cuCtxSynchronize() == code);
+    ok(cuDevicePrimaryCtxRelease(device));
+    CHECK(cuDevicePrimaryCtxRetain(&context, device) == code);
+  }
+  autospSimForgetFaults();
+  ok(cuDevicePrimaryCtxRetain(&context, 1));
+  CHECK_NOTHROW(allocate(4));
+}
+
+TEST_CASE("mishaps: one GPU can be full or unavailable") {
+  const Machine machine({{"MEMORY", "1000"}, {"MEMORY_TAKEN", "1:600"}, {"UNAVAILABLE", "2"}}, 2);
+  CHECK(free_bytes() == 1000);
+  machine.use(1);
+  CHECK(free_bytes() == 400);
+  CUcontext context = nullptr;
+  CHECK(cuDevicePrimaryCtxRetain(&context, 2) == CUDA_ERROR_DEVICE_UNAVAILABLE);
+}
+
+TEST_CASE("mishaps: the driver can fail to start") {
+  CHECK_THROWS_WITH(Machine({{"INIT_ERROR", "803"}}, 1), mentions("error 803"));
+  const char* name = nullptr;
+  ok(cuGetErrorName(static_cast<CUresult>(803), &name));
+  CHECK(std::string(name) == "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH");
+  int count = 0;
+  CHECK(cuDeviceGetCount(&count) == CUDA_ERROR_NOT_INITIALIZED);
+}
+
+TEST_CASE("mishaps: a wrong setting is refused by name") {
+  for (const auto& [name, value] : {std::pair{"MEMORY_TAKEN", "1:"},
+                                    {"LINK_DOWN", "1:0"},
+                                    {"UNPIN_SECONDS", "-1"},
+                                    {"DEFECT", "slow::"},
+                                    {"DEFECT", "hang:kernel"},
+                                    {"EXCLUSIVE", "/dev/null"},
+                                    {"TRACE", "/"}}) {
+    CHECK_THROWS_WITH(Machine({{name, value}}, 1), mentions(std::string("AUTOSP_SIM_") + name));
+  }
+}
+
+TEST_CASE("mishaps: in the exclusive mode a GPU has the context of one process") {
+  const TemporaryFolder folder;
+  const std::map<std::string, std::string> settings = {{"EXCLUSIVE", folder.path()}};
+  const auto await = [&](const char* file) {
+    while (!std::filesystem::exists(folder / file)) usleep(1000);
+  };
+  const auto open_after = [&](const char* file) {
+    await(file);
+    const Machine machine(settings);
+    return "opened";
+  };
+  ForkedProcess early([&] { return open_after("held"); }), late([&] { return open_after("released"); });
+  {
+    const Machine machine(settings);
+    int mode = 0;
+    ok(cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 0));
+    CHECK(mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS);
+    std::ofstream(folder / "held").close();
+    CHECK_THAT(early.result(), mentions("another process has a context"));
+  }
+  std::ofstream(folder / "released").close();
+  CHECK(late.result() == "opened");
+}
+
+TEST_CASE("mishaps: unpinning can be slow, and holds up no other call") {
+  const auto body = [] {
+    static const auto& machine = *new Machine({{"UNPIN_SECONDS", "30.5"}}, 1);
+    const auto unpin = [](size_t bytes) {
+      machine.use(0);
+      void* pointer = nullptr;
+      ok(cuMemAllocHost(&pointer, bytes));
+      ok(cuMemFreeHost(pointer));
+    };
+    const std::string large = outcome_of([=] { unpin(4096); });
+    return large + ", " + outcome_of([=] { unpin(4095); });
+  };
+  CHECK(ForkedProcess(body).result() == "hangs, returns");
 }
 
 }  // namespace

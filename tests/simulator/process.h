@@ -1,11 +1,14 @@
 // A forked process, for what a test cannot do in its own: hang, die, or be one of several.
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <functional>
+#include <future>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -48,5 +51,13 @@ class ForkedProcess {
   TemporaryFolder folder_;
   pid_t id_;
 };
+
+/// For a forked process, since a call that hangs keeps its thread.
+inline std::string outcome_of(const std::function<void()>& call) {
+  std::packaged_task<void()> task(call);
+  std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  return done.wait_for(std::chrono::milliseconds(400)) == std::future_status::timeout ? "hangs" : "returns";
+}
 
 }  // namespace autosp::testing

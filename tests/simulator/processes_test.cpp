@@ -179,5 +179,22 @@ TEST_CASE("processes: a collective whose peer has died or stopped hangs until it
   }
 }
 
+TEST_CASE("processes: a link that is down hangs both, and tells only its own") {
+  Job job;
+  const auto body = [](const Member& m) {
+    m.sum(1);
+    accepted(ncclAllReduce(m.data, m.data, 1, ncclFloat, ncclSum, m.world, m.stream));
+    auto waiting = std::async(std::launch::async, [&] { cuStreamSynchronize(m.stream); });
+    const bool hangs = waiting.wait_for(500ms) == std::future_status::timeout;
+    ncclResult_t state = ncclSuccess;
+    accepted(ncclCommGetAsyncError(m.world, &state));
+    accepted(ncclCommAbort(m.world));
+    return fmt::format("{}, {}", hangs ? "hangs" : "ends", ncclGetErrorString(state));
+  };
+  job.start({0}, 2, body);
+  job.start({1}, 2, body, {{"LINK_DOWN", "0:2"}});
+  CHECK(job.results() == Texts{"hangs, no error\n", "hangs, another rank failed or left\n"});
+}
+
 }  // namespace
 }  // namespace autosp::testing

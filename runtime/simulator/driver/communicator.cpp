@@ -5,6 +5,8 @@
 #include <set>
 #include <span>
 
+#include "runtime/simulator/driver/trace.h"
+
 namespace autosp::sim {
 namespace {
 
@@ -126,6 +128,15 @@ void send_input(System& system, const SharedCall& shared) {
 void issue_on(System& system, Device& device, const std::vector<const Call*>& calls) {
   device.check();
   const std::shared_ptr<Stream>& stream = calls[0]->stream;
+  for (const Call* call : calls) {
+    const Communicator& communicator = *call->communicator;
+    if (communicator.ranks() == 1) continue;
+    communicator.clique->memory[communicator.rank].connect(system, device, communicator.rank, call->collective);
+  }
+  trace_collective(system.settings, device.ordinal, stream->priority);
+  const Mishap& link_down = system.settings.link_down;
+  const bool severed = ++device.groups >= link_down.count && device.ordinal == link_down.device;
+
   Task gate{.after = {device.last_exchange}};
   for (const Call* call : calls) gate.after.push_back(end_of(call->stream));
   const Marker ready = system.enqueue(stream, std::move(gate));
@@ -137,10 +148,16 @@ void issue_on(System& system, Device& device, const std::vector<const Call*>& ca
   Task task;
   std::vector<SharedCall> shared;
   for (const Call* call : calls) {
-    const Communicator& communicator = *call->communicator;
+    Communicator& communicator = *call->communicator;
     task.exchanges.push_back(join(system, *communicator.clique, communicator.rank, call->collective, ready).exchange);
     device.check();
-    if (!peers_of(*call).empty()) shared.push_back({*call, task.exchanges.back()});
+    if (severed) {
+      // Other processes wait too, since they never get this rank's input.
+      task.exchanges.back()->severed = true;
+      if (!communicator.severed_at) communicator.severed_at = ready;
+    } else if (!peers_of(*call).empty()) {
+      shared.push_back({*call, task.exchanges.back()});
+    }
   }
   if (!shared.empty()) {
     stream->tasks.back().work = [&system, shared] {
@@ -165,6 +182,7 @@ void issue(System& system, const std::vector<Call>& calls) {
     if (call.communicator->clique->left.contains(call.communicator->rank)) {
       refuse(ncclInvalidUsage, "a communicator was destroyed before the end of a group that uses it");
     }
+    if (call.stream->destroyed) refuse(ncclUnhandledCudaError, "a stream was destroyed before NCCL's call was on it");
     by_device[call.communicator->device].push_back(&call);
   }
   for (const auto& [device, own] : by_device) issue_on(system, *device, own);
@@ -210,7 +228,11 @@ void leave(System& system, const Communicator& communicator, std::string_view ho
     }
   }
   const auto has_left = [&](int rank) { return clique.left.contains(rank); };
-  if (clique.link && std::ranges::all_of(clique.own_ranks(), has_left)) clique.link->close();
+  if (std::ranges::all_of(clique.own_ranks(), has_left)) {
+    if (clique.link) clique.link->close();
+    // NCCL frees nothing until the last rank of the process has gone.
+    for (auto& [rank, memory] : clique.memory) memory.free(system);
+  }
   system.changed.notify_all();
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "runtime/simulator/driver/collective.h"
+#include "runtime/simulator/driver/nccl_memory.h"
 #include "runtime/simulator/driver/rendezvous.h"
 
 namespace autosp::sim {
@@ -37,7 +38,10 @@ struct Clique {
   std::vector<Device*> devices;  ///< By rank; null until it has joined, and for a rank of another process.
   std::map<Channel, std::deque<Open>> open;
   std::vector<std::weak_ptr<Exchange>> unfinished;
-  std::map<int, std::string> left;  ///< The ranks that have gone, and how.
+  std::map<int, std::string> left;   ///< The ranks that have gone, and how.
+  std::map<int, NcclMemory> memory;  ///< By rank.
+  std::set<std::pair<int, std::thread::id>>
+      callers;  ///< The threads that are inside a call or a group, and on which rank.
 
   std::optional<Rendezvous> rendezvous;  ///< While ranks are missing.
   std::shared_ptr<Link> link;            ///< Null if all ranks are in this process.
@@ -55,11 +59,21 @@ struct Clique {
   }
 };
 
+struct Job;
+
 struct Communicator {
   Device* device;
   std::shared_ptr<Clique> clique;
   int rank;
+  bool blocking;
   Marker last_use;
+  bool finalized = false;
+  std::optional<Marker> severed_at;  ///< Where its stream meets a link that is down.
+
+  // Only for one that does not block.
+  std::shared_ptr<Job> job;    ///< Its last group, until a poll has told how that ended.
+  bool polled = false;         ///< Since that group.
+  std::optional<Error> error;  ///< After one, it can only be aborted.
 
   int ranks() const { return clique->ranks(); }
 };

@@ -2,15 +2,21 @@
 
 #include <algorithm>
 
-#include "runtime/simulator/driver/communicator.h"
+#include "runtime/simulator/driver/availability.h"
+#include "runtime/simulator/driver/group.h"
 #include "runtime/simulator/driver/system.h"
+#include "runtime/simulator/driver/trace.h"
 
 using namespace autosp::sim;
 
 namespace {
 
-int attribute_of(const Architecture& architecture, CUdevice_attribute attribute) {
+int attribute_of(const Settings& settings, CUdevice_attribute attribute) {
+  const Architecture& architecture = settings.architecture;
   switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID: return settings.numa_node;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+      return settings.exclusive_folder.empty() ? CU_COMPUTEMODE_DEFAULT : CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return architecture.sm / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return architecture.sm % 10;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return architecture.multiprocessors;
@@ -28,10 +34,11 @@ int attribute_of(const Architecture& architecture, CUdevice_attribute attribute)
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return kLargestGrid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
     case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return kRegisters;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return kLargestPitch;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return kLanes;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS: return 1;
     default: refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no device attribute {}", static_cast<int>(attribute));
@@ -52,13 +59,14 @@ void destroy_context(System& system, Device& device, Lock& lock) {
   system.modules.erase_all(device);
   system.functions.erase_all(device);
   for (const auto& communicator : system.communicators.erase_all(device)) {
-    leave(system, *communicator, "cuDevicePrimaryCtxRelease");
+    retire(system, *communicator, "cuDevicePrimaryCtxRelease");
   }
   system.memory.free_all(device.ordinal);
   std::erase_if(system.pinned, [&](const auto& entry) {
     if (entry.second == &device) system.memory.free(entry.first);
     return entry.second == &device;
   });
+  unclaim_device(device.ordinal);
   system.stop(device, lock);
 }
 
@@ -114,7 +122,7 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return driver_call([&](System& system) {
     system.device(device);
-    required(value) = attribute_of(system.settings.architecture, attribute);
+    required(value) = attribute_of(system.settings, attribute);
   });
 }
 
@@ -128,10 +136,17 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice ordinal) {
   return driver_call([&](System& system, Lock& lock) {
     Device& device = system.device(ordinal);
-    required(context) = reinterpret_cast<CUcontext>(&device);
+    CUcontext& result = required(context);
     // Another thread may be half-way through the last release.
     system.changed.wait(lock, [&] { return device.retained > 0 || device.streams.empty(); });
-    if (device.retained++ == 0) system.start(device);
+    if (device.fault) throw Error(*device.fault);
+    if (device.retained == 0) {
+      claim_device(system.settings, ordinal);
+      system.start(device);
+      trace_context(system.settings, ordinal);
+    }
+    ++device.retained;
+    result = reinterpret_cast<CUcontext>(&device);
   });
 }
 
@@ -141,6 +156,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
     if (device.retained == 0) refuse(CUDA_ERROR_INVALID_CONTEXT, "the context of device {} is not retained", ordinal);
     if (--device.retained == 0) destroy_context(system, device, lock);
     system.changed.notify_all();
+  });
+}
+
+// Not a driver's: it lets a test provoke several faults in one process. A context that has failed stays so.
+extern "C" void autospSimForgetFaults() {
+  driver_call([](System& system) {
+    for (Device& device : system.devices) device.fault.reset();
   });
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/simulator/driver/error.h"
 
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 
@@ -9,6 +11,11 @@ namespace {
 thread_local std::optional<Error> last_error;
 
 }  // namespace
+
+void misuse(const std::string& text) {
+  std::fprintf(stderr, "autosp-sim: misuse of NCCL: %s\n", text.c_str());
+  std::abort();
+}
 
 const Error& remember_exception() {
   try {

@@ -16,9 +16,19 @@ struct Error : std::runtime_error {
   Error(CUresult cuda, const std::string& text) : Error(cuda, ncclUnhandledCudaError, text) {}
   Error(ncclResult_t nccl, const std::string& text) : Error(CUDA_ERROR_LAUNCH_FAILED, nccl, text) {}
 
-  CUresult cuda;      ///< What a driver call returns for it.
-  ncclResult_t nccl;  ///< What an NCCL call returns for it.
+  CUresult cuda;             ///< What a driver call returns for it.
+  ncclResult_t nccl;         ///< What an NCCL call returns for it.
+  bool from_kernel = false;  ///< A fault on the GPU, which outlives the context and which NCCL does not see.
 };
+
+[[noreturn]] inline void kernel_fault(CUresult code, const std::string& text) {
+  Error error(code, text);
+  error.from_kernel = true;
+  throw Error(error);
+}
+
+/// For a mistake after which the real library may crash or hang instead of returning: ends the process.
+[[noreturn]] void misuse(const std::string& text);
 
 template <class Code, class... Args>
 [[noreturn]] void refuse(Code code, fmt::format_string<Args...> text, Args... args) {

@@ -19,6 +19,8 @@ constexpr Status kStatuses[] = {
     AUTOSP_STATUS(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
     AUTOSP_STATUS(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
     AUTOSP_STATUS(CUDA_ERROR_NOT_INITIALIZED, "the driver is not initialized"),
+    AUTOSP_STATUS(CUDA_ERROR_STUB_LIBRARY, "the library is a stub, not a driver"),
+    AUTOSP_STATUS(CUDA_ERROR_DEVICE_UNAVAILABLE, "the device is busy or unavailable"),
     AUTOSP_STATUS(CUDA_ERROR_NO_DEVICE, "there is no device"),
     AUTOSP_STATUS(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     AUTOSP_STATUS(CUDA_ERROR_INVALID_CONTEXT, "invalid context"),
@@ -31,6 +33,7 @@ constexpr Status kStatuses[] = {
     AUTOSP_STATUS(CUDA_ERROR_NOT_FOUND, "no such name"),
     AUTOSP_STATUS(CUDA_ERROR_NOT_READY, "work is still pending"),
     AUTOSP_STATUS(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel used an illegal address"),
+    AUTOSP_STATUS(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "the block needs more than a multiprocessor has"),
     AUTOSP_STATUS(CUDA_ERROR_LAUNCH_TIMEOUT, "work on the device cannot finish"),
     AUTOSP_STATUS(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context has been released"),
     AUTOSP_STATUS(CUDA_ERROR_ASSERT, "an assertion in a kernel failed"),
@@ -38,6 +41,9 @@ constexpr Status kStatuses[] = {
     AUTOSP_STATUS(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel used a misaligned address"),
     AUTOSP_STATUS(CUDA_ERROR_LAUNCH_FAILED, "work on the device failed"),
     AUTOSP_STATUS(CUDA_ERROR_NOT_SUPPORTED, "the simulator does not support this"),
+    AUTOSP_STATUS(CUDA_ERROR_SYSTEM_NOT_READY, "the system is not ready"),
+    AUTOSP_STATUS(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the driver's library and its kernel module differ"),
+    AUTOSP_STATUS(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, "the device has no forward compatibility"),
     AUTOSP_STATUS(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef AUTOSP_STATUS
@@ -73,6 +79,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
     case ncclInvalidArgument: return "invalid argument";
     case ncclInvalidUsage: return "invalid usage";
     case ncclRemoteError: return "another rank failed or left";
+    case ncclInProgress: return "still in progress";
     default: return "unknown result code";
   }
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/simulator/driver/trace.h"
+
 namespace autosp::sim {
 namespace {
 
@@ -14,7 +16,6 @@ struct Id {
 };
 
 constexpr uint64_t kMagic = 0x6175746f73700001;  // Changes with the format of the messages between processes.
-constexpr std::chrono::milliseconds kPollInterval{2};
 
 /// By unique id. Null once all ranks have joined.
 std::map<uint64_t, std::shared_ptr<Clique>>& forming() {
@@ -33,6 +34,7 @@ void seat(System& system, Clique& clique, Device& device, int ranks, int rank) {
   if (std::ranges::count(clique.devices, &device) > 0)
     refuse(ncclInvalidUsage, "two ranks are on device {}", device.ordinal);
   system.check_no_peer_waits(device, "creating a communicator");
+  if (ranks > 1) clique.memory[rank].start(system, device);
   clique.devices[rank] = &device;
 }
 
@@ -71,7 +73,8 @@ ncclUniqueId new_unique_id() {
   return result;
 }
 
-std::shared_ptr<Communicator> take_rank(System& system, const ncclUniqueId& unique_id, int ranks, int rank) {
+std::shared_ptr<Communicator> take_rank(System& system, const ncclUniqueId& unique_id, int ranks, int rank,
+                                        bool blocking) {
   Id id{};
   std::memcpy(&id, unique_id.internal, sizeof id);
   if (id.magic == kMagic && !forming().contains(id.unique)) {
@@ -87,33 +90,31 @@ std::shared_ptr<Communicator> take_rank(System& system, const ncclUniqueId& uniq
     throw;
   }
   if (std::ranges::count(clique->devices, nullptr) == 0) complete(*clique);
-  return std::make_shared<Communicator>(Communicator{clique->devices[rank], clique, rank});
+  trace_communicator(system.settings, clique->devices[rank]->ordinal, ranks, blocking);
+  return std::make_shared<Communicator>(Communicator{clique->devices[rank], clique, rank, blocking});
 }
 
-void await_ranks(System& system, const std::vector<std::shared_ptr<Communicator>>& communicators, Lock& lock) {
-  const auto deadline = std::chrono::steady_clock::now() + system.settings.timeout;
-  try {
-    for (;; system.changed.wait_for(lock, kPollInterval)) {
-      const Clique* incomplete = nullptr;
-      for (const auto& communicator : communicators) {
-        if (!communicator->clique->complete) look_for_ranks(system, communicator->clique);
-        if (!communicator->clique->complete) incomplete = communicator->clique.get();
-      }
-      if (!incomplete) return;
-      if (std::chrono::steady_clock::now() < deadline) continue;
-      const int rank = incomplete->rendezvous->missing();
-      refuse(ncclRemoteError, "deadlock: {} after {} s (AUTOSP_SIM_TIMEOUT)",
-             rank < 0 ? "another process is still in ncclCommInitRank"
-                      : fmt::format("rank {} has not called ncclCommInitRank", rank),
-             system.settings.timeout.count());
-    }
-  } catch (const Error& error) {
-    for (const auto& communicator : communicators) {
-      if (communicator->clique->complete) continue;
-      communicator->clique->left.emplace(communicator->rank, error.what());
-      end_rendezvous(*communicator->clique, error.what());
-    }
-    throw;
+bool find_ranks(System& system, const Communicators& communicators, Deadline deadline) {
+  const Clique* incomplete = nullptr;
+  for (const auto& communicator : communicators) {
+    if (!communicator->clique->complete) look_for_ranks(system, communicator->clique);
+    if (!communicator->clique->complete) incomplete = communicator->clique.get();
+  }
+  if (!incomplete || std::chrono::steady_clock::now() < deadline) return !incomplete;
+  const int rank = incomplete->rendezvous->missing();
+  refuse(ncclRemoteError, "deadlock: {} after {} s (AUTOSP_SIM_TIMEOUT)",
+         rank < 0 ? "another process is still in ncclCommInitRank"
+                  : fmt::format("rank {} has not called ncclCommInitRank", rank),
+         system.settings.timeout.count());
+}
+
+void give_up_joining(System& system, const Communicators& communicators, const std::string& cause) {
+  for (const auto& communicator : communicators) {
+    Clique& clique = *communicator->clique;
+    if (clique.complete) continue;
+    clique.left.emplace(communicator->rank, cause);
+    clique.memory[communicator->rank].free(system);
+    end_rendezvous(clique, cause);
   }
 }
 

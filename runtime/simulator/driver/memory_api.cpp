@@ -5,10 +5,14 @@
 #include <cstring>
 
 #include "runtime/simulator/driver/system.h"
+#include "runtime/simulator/driver/trace.h"
 
 using namespace autosp::sim;
 
 namespace {
+
+// Smaller pinned allocations, such as flags, are freed at once whatever AUTOSP_SIM_UNPIN_SECONDS is.
+constexpr uint64_t kSlowToUnpin = 4096;
 
 /// One end of a copy.
 struct Rows {
@@ -101,11 +105,6 @@ CUresult fill(CUdeviceptr address, Element value, size_t count, CUstream handle)
   });
 }
 
-uint64_t free_bytes(System& system, const Device& device) {
-  const uint64_t room = system.settings.memory - system.settings.memory_taken;
-  return room - std::min(room, system.memory.bytes_used(device.ordinal));
-}
-
 Device& allocating_device(System& system, size_t size) {
   Device& device = system.current();
   if (size == 0) refuse(CUDA_ERROR_INVALID_VALUE, "an allocation cannot be empty");
@@ -125,6 +124,10 @@ CUresult release(uint64_t address, bool pinned) {
     system.wait_for_all(pinned ? device : system.devices[allocation->owner()], lock);
     system.memory.free(address);
     system.pinned.erase(address);
+    if (!pinned || allocation->size() < kSlowToUnpin) return;
+    const auto time = system.settings.unpin_time;
+    lock.unlock();
+    std::this_thread::sleep_for(time);
   });
 }
 
@@ -132,7 +135,7 @@ CUresult release(uint64_t address, bool pinned) {
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return driver_call([&](System& system) {
-    const uint64_t left = free_bytes(system, system.current());
+    const uint64_t left = system.free_bytes(system.current());
     if (free) *free = left;
     if (total) *total = system.settings.memory;
   });
@@ -141,12 +144,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return driver_call([&](System& system) {
     CUdeviceptr& result = required(address);
-    const Device& device = allocating_device(system, size);
-    if (size > free_bytes(system, device)) {
-      refuse(CUDA_ERROR_OUT_OF_MEMORY, "out of memory: {} bytes were asked of device {}, which has {} of {} free", size,
-             device.ordinal, free_bytes(system, device), system.settings.memory);
-    }
-    result = system.memory.allocate(device.ordinal, size)->address();
+    result = system.allocate(allocating_device(system, size), size, "cuMemAlloc");
   });
 }
 
@@ -162,6 +160,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
     // The host uses its memory without asking, so it cannot be poisoned late.
     if (!system.settings.dry_run) allocation->bytes(address, size);
     system.pinned[address] = &device;
+    trace_pin(system.settings, device.ordinal, size);
     result = reinterpret_cast<void*>(address);
   });
 }

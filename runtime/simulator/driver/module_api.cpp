@@ -3,6 +3,7 @@
 #include <fstream>
 #include <span>
 
+#include "runtime/simulator/driver/mishaps.h"
 #include "runtime/simulator/driver/system.h"
 #include "runtime/simulator/machine/block.h"
 
@@ -10,7 +11,8 @@ using namespace autosp::sim;
 
 namespace {
 
-Module load_text(System& system, const char* text, const Device& device, Lock& lock) {
+Module load_text(System& system, const char* text, const std::vector<Defect>& defects, const Device& device,
+                 Lock& lock) {
   const Architecture architecture = system.settings.architecture;
   const int ordinal = device.ordinal;
   lock.unlock();  // Ranks load their modules at the same time.
@@ -21,6 +23,7 @@ Module load_text(System& system, const char* text, const Device& device, Lock& l
       refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "PTX for sm_{}{} does not run on {}", sm, exact ? "a" : "",
              architecture.name);
     }
+    check_loads(source, defects);
     Module module = load(source, system.memory, ordinal);
     lock.lock();
     return module;
@@ -54,6 +57,13 @@ CUresult code_of(FaultKind kind) {
   }
 }
 
+/// Only an assembler knows. Without `.maxnreg`, this is what the PTX declares, as far as the largest block allows.
+int registers_of(const Kernel& kernel, const Settings& settings) {
+  const uint32_t room = kRegisters / std::max<uint32_t>(kernel.max_threads, kLanes) / 8 * 8;
+  const uint32_t guess = std::clamp(kernel.narrow_rows + 2 * kernel.wide_rows, 16U, room);
+  return std::min<uint32_t>(kernel.max_registers > 0 ? kernel.max_registers : guess, settings.most_registers);
+}
+
 void check_shape(const Launch& launch, const Function& function) {
   const Kernel& kernel = *launch.kernel;
   const auto check_extents = [&](const char* what, const Dim3& size, const Dim3& largest) {
@@ -69,6 +79,11 @@ void check_shape(const Launch& launch, const Function& function) {
     refuse(CUDA_ERROR_INVALID_VALUE, "kernel {}: a block of {} x {} x {} threads breaks its bound of {} {}",
            kernel.name, launch.block[0], launch.block[1], launch.block[2],
            kernel.required_block ? "exactly" : "at most", kernel.max_threads);
+  }
+  // Any other kernel may need fewer registers than it is said to have.
+  if (kernel.trades_registers && volume(launch.block) * function.registers > kRegisters) {
+    refuse(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "kernel {}: {} threads of {} registers are over the {} of a block",
+           kernel.name, volume(launch.block), function.registers, kRegisters);
   }
   if (launch.dynamic_shared_bytes > static_cast<uint32_t>(function.max_dynamic_shared_bytes)) {
     refuse(CUDA_ERROR_INVALID_VALUE,
@@ -117,16 +132,6 @@ std::vector<std::byte> gather_parameters(const Kernel& kernel, void** pointers, 
   return bytes;
 }
 
-/// What the settings put in place of this launch, if anything.
-std::function<void()> mishap_at(Mishap now, const Settings& settings) {
-  if (now == settings.stall) return hang;
-  if (now != settings.failure) return nullptr;
-  return [now] {
-    refuse(CUDA_ERROR_ECC_UNCORRECTABLE, "an uncorrectable memory error at launch {} on device {} (AUTOSP_SIM_FAIL)",
-           now.launch, now.device);
-  };
-}
-
 void run_and_count(const Launch& launch, const GlobalMemory& memory, const std::string& file) {
   Counters counters(*launch.kernel);
   run(launch, memory, &counters);
@@ -144,8 +149,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     CUmodule& result = required(module);
     Device& device = system.current();
     system.check_no_peer_waits(device, "loading a module");
-    Module loaded = load_text(system, &required(static_cast<const char*>(image)), device, lock);
-    result = system.modules.add(std::make_shared<LoadedModule>(LoadedModule{&device, std::move(loaded)}));
+    const char* text = &required(static_cast<const char*>(image));
+    const std::vector<Defect> defects = defects_in(text, system.settings);
+    Module loaded = load_text(system, text, defects, device, lock);
+    result = system.modules.add(std::make_shared<LoadedModule>(LoadedModule{&device, std::move(loaded), defects}));
   });
 }
 
@@ -178,8 +185,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* 
     if (!loaded->functions.contains(name)) {
       system.check_no_peer_waits(device, "loading a function");  // Drivers load lazily, at this call.
       const int room = std::max(kDefaultSharedBytes - static_cast<int>(kernel->second->static_shared_bytes), 0);
-      loaded->functions[name] =
-          system.functions.add(std::make_shared<Function>(Function{&device, kernel->second, room}));
+      loaded->functions[name] = system.functions.add(std::make_shared<Function>(
+          Function{&device, kernel->second, room, registers_of(*kernel->second, system.settings),
+                   defect_of(name, loaded->defects)}));
     }
     required(function) = loaded->functions[name];
   });
@@ -224,7 +232,7 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
       case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: result = function.kernel->local_bytes; break;
       case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: result = function.max_dynamic_shared_bytes; break;
       case CU_FUNC_ATTRIBUTE_BINARY_VERSION: result = system.settings.architecture.sm; break;
-      case CU_FUNC_ATTRIBUTE_NUM_REGS: result = 0; break;  // Only an assembler knows.
+      case CU_FUNC_ATTRIBUTE_NUM_REGS: result = function.registers; break;
       default:
         refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no function attribute {}", static_cast<int>(attribute));
     }
@@ -245,9 +253,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   .device = device.ordinal,
                   .reversed = system.settings.seed % 2 == 1,
                   .fences = system.settings.fences,
-                  .global_races = system.settings.global_races};
+                  .global_races = system.settings.global_races,
+                  .wrong = function.defect == Defect::Kind::wrong};
     check_shape(launch, function);
-    if (std::function<void()> mishap = mishap_at({device.ordinal, ++device.launches}, system.settings)) {
+    if (std::function<void()> mishap = mishap_at({device.ordinal, ++device.launches}, function, system.settings)) {
       system.enqueue(system.stream(stream, device), {.work = std::move(mishap)});
       return;
     }
@@ -260,7 +269,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
       try {
         file.empty() ? run(launch, memory, nullptr) : run_and_count(launch, memory, file);
       } catch (const Fault& fault) {
-        throw Error(code_of(fault.kind), fault.what());
+        kernel_fault(code_of(fault.kind), fault.what());
       }
     };
     system.enqueue(system.stream(stream, device), {.work = std::move(work)});

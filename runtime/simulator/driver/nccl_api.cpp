@@ -1,8 +1,8 @@
 // Entry points: NCCL.
 
-#include <utility>
+#include <type_traits>
 
-#include "runtime/simulator/driver/joining.h"
+#include "runtime/simulator/driver/group.h"
 
 using namespace autosp::sim;
 
@@ -13,51 +13,87 @@ using Kind = Collective::Kind;
 // The release that came with CUDA 12.0. Calls added after it, such as ncclAlltoAll, are not exported.
 constexpr int kVersion = NCCL_VERSION(2, 16, 2);
 
-/// What a thread has asked for since its outermost ncclGroupStart.
-struct Group {
-  int depth = 0;
-  std::vector<Call> calls;
-  std::vector<std::shared_ptr<Communicator>> joining;
-  std::optional<Error> error;
-};
+// What NCCL_CONFIG_INITIALIZER puts in a configuration.
+constexpr unsigned kConfigMagic = 0xcafebeef;
 
 thread_local Group group;
 
+/// `body` may return a status.
 template <class Body>
 ncclResult_t nccl_call(Body body) {
   try {
     System& system = System::instance();
     Lock lock(system.mutex);
-    body(system, lock);
-    return ncclSuccess;
+    if constexpr (std::is_void_v<decltype(body(system, lock))>) {
+      body(system, lock);
+      return ncclSuccess;
+    } else {
+      return body(system, lock);
+    }
   } catch (...) {
     const Error& error = remember_exception();
-    if (group.depth > 0 && !group.error) group.error = error;
+    group.spoil(error);
     return error.nccl;
   }
 }
 
-/// Outside a group, each call is a group of its own.
-void end_group(System& system, Lock& lock) {
-  if (group.depth > 0) return;
-  const Group ended = std::exchange(group, {});
-  if (ended.error) throw Error(*ended.error);
-  await_ranks(system, ended.joining, lock);
-  issue(system, ended.calls);
+std::shared_ptr<Communicator> communicator_of(System& system, ncclComm_t handle) {
+  if (system.freed_communicators.contains(handle)) {
+    misuse("a communicator is used after ncclCommDestroy or ncclCommAbort has freed it");
+  }
+  return system.communicators.at(handle);
+}
+
+std::shared_ptr<Communicator> ready_communicator(System& system, ncclComm_t handle) {
+  std::shared_ptr<Communicator> communicator = communicator_of(system, handle);
+  check_ready(*communicator);
+  return communicator;
+}
+
+/// Runs `add`, which gives this thread's group some work on the communicator.
+template <class Add>
+ncclResult_t add_to_group(ncclComm_t handle, Add add) {
+  return nccl_call([&](System& system, Lock& lock) {
+    const std::shared_ptr<Communicator> communicator = communicator_of(system, handle);
+    try {
+      check_ready(*communicator);
+      add(system, communicator);
+    } catch (const Error& error) {
+      if (!communicator->blocking && !communicator->error) communicator->error = error;
+      throw;
+    }
+    return group.submit(system, lock);
+  });
 }
 
 ncclResult_t request(Collective collective, ncclComm_t handle, CUstream stream) {
-  return nccl_call([&](System& system, Lock& lock) {
-    const std::shared_ptr<Communicator> communicator = system.communicators.at(handle);
+  return add_to_group(handle, [&](System& system, const std::shared_ptr<Communicator>& communicator) {
     Device& device = *communicator->device;
     device.check();
     if (!communicator->clique->complete) {
       refuse(ncclInvalidUsage, "the communicator is not ready: some ranks have not joined it");
     }
+    if (communicator->finalized) refuse(ncclInvalidUsage, "the communicator is used after ncclCommFinalize");
     collective.bind(system, device, communicator->rank, communicator->ranks());
-    group.calls.push_back({communicator, system.stream(stream, device), collective});
-    end_group(system, lock);
+    group.call({communicator, system.stream(stream, device), collective});
   });
+}
+
+bool is_blocking(const ncclConfig_t* config) {
+  if (!config) return true;
+  if (config->magic != kConfigMagic)
+    refuse(ncclInvalidArgument, "the configuration is not from NCCL_CONFIG_INITIALIZER");
+  // Later releases also take the initializer's "undefined".
+  if (config->blocking != 0 && config->blocking != 1) {
+    refuse(ncclInvalidArgument, "the configuration's `blocking` is {}, but must be 0 or 1", config->blocking);
+  }
+  return config->blocking == 1;
+}
+
+void free_communicator(System& system, ncclComm_t handle, std::string_view how) {
+  retire(system, *system.communicators.at(handle), how);
+  system.communicators.erase(handle);
+  system.freed_communicators.insert(handle);
 }
 
 }  // namespace
@@ -70,43 +106,55 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return nccl_call([&](System&, Lock&) { required(id) = new_unique_id(); });
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config) {
   return nccl_call([&](System& system, Lock& lock) {
-    required(handle);
-    group.joining.push_back(take_rank(system, id, ranks, rank));
-    *handle = system.communicators.add(group.joining.back());
-    end_group(system, lock);
+    required(handle) = nullptr;
+    *handle = system.communicators.add(group.join(system, id, ranks, rank, is_blocking(config)));
+    return group.submit(system, lock);
   });
 }
 
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank) {
+  return ncclCommInitRankConfig(handle, ranks, id, rank, nullptr);
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t handle) {
+  if (!handle) return ncclSuccess;
+  return add_to_group(handle, [](System&, const std::shared_ptr<Communicator>& communicator) {
+    if (communicator->finalized) refuse(ncclInvalidArgument, "ncclCommFinalize is called twice");
+    group.finalize(communicator);
+  });
+}
+
+// It blocks on either kind of communicator.
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   return nccl_call([&](System& system, Lock& lock) {
     if (!handle) return;
-    const std::shared_ptr<Communicator> communicator = system.communicators.at(handle);
+    const std::shared_ptr<Communicator> communicator = ready_communicator(system, handle);
+    const Inside inside({communicator});
     system.wait(*communicator->device, {communicator->last_use}, lock);
-    system.communicators.erase(handle);
-    leave(system, *communicator, "ncclCommDestroy");
+    free_communicator(system, handle, "ncclCommDestroy");
   });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return nccl_call([&](System& system, Lock& lock) {
     if (!handle) return;
+    check_can_abort(*communicator_of(system, handle));
     if (system.settings.abort_hangs) {
       lock.unlock();
       hang();
     }
-    leave(system, *system.communicators.at(handle), "ncclCommAbort");
-    system.communicators.erase(handle);
+    free_communicator(system, handle, "ncclCommAbort");
   });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* result) {
   return nccl_call([&](System& system, Lock&) {
-    ncclResult_t& state = required(result) = ncclSuccess;
-    const Device& device = *system.communicators.at(handle)->device;
+    ncclResult_t& state = required(result);
+    const std::shared_ptr<Communicator> communicator = communicator_of(system, handle);
     try {
-      device.check();
+      state = poll(system, *communicator);
     } catch (const Error&) {
       state = remember_exception().nccl;
     }
@@ -114,24 +162,19 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* result) {
 }
 
 ncclResult_t ncclCommCount(ncclComm_t handle, int* count) {
-  return nccl_call([&](System& system, Lock&) { required(count) = system.communicators.at(handle)->ranks(); });
+  return nccl_call([&](System& system, Lock&) { required(count) = ready_communicator(system, handle)->ranks(); });
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t handle, int* rank) {
-  return nccl_call([&](System& system, Lock&) { required(rank) = system.communicators.at(handle)->rank; });
+  return nccl_call([&](System& system, Lock&) { required(rank) = ready_communicator(system, handle)->rank; });
 }
 
 ncclResult_t ncclGroupStart() {
-  ++group.depth;
-  return ncclSuccess;
+  return nccl_call([](System&, Lock&) { group.start(); });
 }
 
 ncclResult_t ncclGroupEnd() {
-  return nccl_call([](System& system, Lock& lock) {
-    if (group.depth == 0) refuse(ncclInvalidUsage, "ncclGroupEnd without ncclGroupStart");
-    --group.depth;
-    end_group(system, lock);
-  });
+  return nccl_call([](System& system, Lock& lock) { return group.end(system, lock); });
 }
 
 ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer, ncclComm_t handle,

@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kHeadStart{500};
 bool all_reached(const std::vector<Marker>& markers) { return std::ranges::all_of(markers, &Marker::reached); }
 
 bool can_start(const std::shared_ptr<Exchange>& exchange) {
-  return !exchange->started && exchange->in_transit == 0 &&
+  return !exchange->started && !exchange->severed && exchange->in_transit == 0 &&
          std::ranges::all_of(exchange->parts,
                              [](const Exchange::Part& part) { return part.ready && part.ready->reached(); });
 }
@@ -50,7 +50,7 @@ Stream* next_stream(Device& device) {
   Stream* best = nullptr;
   if (device.failure) return best;
   for (const auto& stream : device.streams) {
-    if ((!best || stream->priority > best->priority) && can_advance(*stream)) best = stream.get();
+    if ((!best || stream->lot > best->lot) && can_advance(*stream)) best = stream.get();
   }
   return best;
 }
@@ -75,6 +75,7 @@ void Scheduler::start(Device& device) {
   device.streams = {std::make_shared<Stream>(Stream{&device, true})};
   device.failure.reset();
   device.launches = 0;
+  device.groups = 0;
   device.random.seed(settings.seed * kMostDevices + device.ordinal);
   device.thread = std::thread([this, &device] { serve(device); });
 }
@@ -115,7 +116,7 @@ void Scheduler::want(const Marker& marker) {
     open.pop_back();
     if (next.reached()) continue;
     for (Stream& stream = *next.stream; stream.wanted < next.tasks; ++stream.wanted) {
-      stream.priority = stream.device->random();
+      stream.lot = stream.device->random();
       const Task& task = stream.tasks[stream.wanted - stream.finished];
       open.insert(open.end(), task.after.begin(), task.after.end());
       for (const auto& exchange : task.exchanges) {
@@ -145,6 +146,7 @@ void Scheduler::wait_for_all(Device& device, Lock& lock) {
 
 void Scheduler::fail(Device& device, const Error& error) {
   if (!device.failure) device.failure = error;
+  if (error.from_kernel && !device.fault) device.fault = error;
   changed.notify_all();
 }
 
@@ -195,7 +197,7 @@ void Scheduler::advance(Stream& stream, Lock& lock) {
   if (task.work) run(device, task.work, lock);
   if (device.failure) return;
   // A stream keeps its place for a few tasks, so that sometimes one gets far ahead of another.
-  if (device.random() % 8 == 0) stream.priority = device.random();
+  if (device.random() % 8 == 0) stream.lot = device.random();
   stream.tasks.pop_front();
   ++stream.finished;
 }
@@ -207,6 +209,7 @@ void Scheduler::check_for_deadlock(Device& device) {
     if (other.running || next_stream(other)) return;
     for (const Exchange* exchange : awaited_exchanges(other)) {
       if (waits_for_another_process(exchange)) return;  // Which may be busy, for all that is known here.
+      if (exchange->severed) return;
       report += fmt::format("; device {} waits in {}", other.ordinal, exchange->description);
       for (const Exchange::Part& part : exchange->parts) {
         if (part.ready) continue;

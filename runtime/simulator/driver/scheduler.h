@@ -51,6 +51,7 @@ struct Exchange {
   std::function<void()> work;
   std::string abandoned;  ///< If it can never run: why.
   int in_transit = 0;     ///< Inputs that have yet to come from other processes, or to leave for them.
+  bool severed = false;   ///< A link is down, so it waits until it is abandoned.
   bool wanted = false;
   bool started = false;
   bool finished = false;
@@ -64,11 +65,12 @@ struct Task {
 
 struct Stream {
   Device* device;
-  bool blocking;  ///< Ordered with the default stream.
+  bool blocking;                  ///< Ordered with the default stream.
+  int priority = kLeastPriority;  ///< A hint, which promises no order and has no effect here.
   std::deque<Task> tasks;
   uint64_t finished = 0;
   uint64_t wanted = 0;
-  uint64_t priority = 0;
+  uint64_t lot = 0;  ///< Of the streams that can run, the one with the highest does.
   bool destroyed = false;
 };
 
@@ -81,9 +83,11 @@ struct Device {  // NOLINT(bugprone-random-generator-seed): `start` seeds it.
   int ordinal = 0;
   int retained = 0;
   std::vector<std::shared_ptr<Stream>> streams;  ///< The default one first.
-  std::optional<Error> failure;                  ///< Sticky: every later call returns it.
+  std::optional<Error> failure;                  ///< Every later call in this context returns it.
+  std::optional<Error> fault;                    ///< A kernel's failure, after which the process gets no new context.
   std::mt19937_64 random;
   uint64_t launches = 0;
+  uint64_t groups = 0;  ///< Of NCCL calls.
 
   std::thread thread;
   bool running = false;

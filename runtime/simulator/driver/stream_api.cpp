@@ -1,5 +1,7 @@
 // Entry points: streams and events.
 
+#include <algorithm>
+
 #include "runtime/simulator/driver/system.h"
 
 // CUDA 13's header renames it to a version that a 12.0 driver does not have.
@@ -25,18 +27,30 @@ CUresult poll(Find find) {
 
 }  // namespace
 
-CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
   return driver_call([&](System& system) {
     CUstream& result = required(stream);
     Device& device = system.current();
     if (flags > CU_STREAM_NON_BLOCKING) refuse(CUDA_ERROR_INVALID_VALUE, "unknown flags {:#x}", flags);
-    device.streams.push_back(std::make_shared<Stream>(Stream{&device, flags != CU_STREAM_NON_BLOCKING}));
+    device.streams.push_back(std::make_shared<Stream>(
+        Stream{&device, flags != CU_STREAM_NON_BLOCKING, std::clamp(priority, kGreatestPriority, kLeastPriority)}));
     result = system.streams.add(device.streams.back());
   });
 }
 
-// A priority is a hint, and promises no order.
-CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) { return cuStreamCreateWithPriority(stream, flags, 0); }
+
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  return driver_call([&](System& system) {
+    system.current();
+    if (least) *least = kLeastPriority;
+    if (greatest) *greatest = kGreatestPriority;
+  });
+}
+
+CUresult cuStreamGetPriority(CUstream stream, int* priority) {
+  return driver_call([&](System& system) { required(priority) = system.stream(stream)->priority; });
+}
 
 CUresult cuStreamDestroy(CUstream stream) {
   return driver_call([&](System& system) {

@@ -57,6 +57,19 @@ Buffer System::buffer(uint64_t address, uint64_t size, const Device& user) const
               "out of bounds: " + memory.describe(address, size, user.ordinal));
 }
 
+uint64_t System::free_bytes(const Device& device) const {
+  const uint64_t room = settings.memory - settings.memory_taken[device.ordinal];
+  return room - std::min(room, memory.bytes_used(device.ordinal));
+}
+
+uint64_t System::allocate(const Device& device, uint64_t size, std::string_view asker) {
+  if (size > free_bytes(device)) {
+    refuse(CUDA_ERROR_OUT_OF_MEMORY, "out of memory: {} bytes were asked of device {}, which has {} of {} free, by {}",
+           size, device.ordinal, free_bytes(device), settings.memory, asker);
+  }
+  return memory.allocate(device.ordinal, size)->address();
+}
+
 void System::check_no_peer_waits(Device& device, std::string_view doing) {
   for (const auto& owed : device.owed) {
     const std::shared_ptr<Exchange> exchange = owed.lock();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "runtime/simulator/driver/scheduler.h"
 #include "runtime/simulator/loader/module.h"
@@ -19,11 +20,14 @@ struct Function {
   Device* device;
   std::shared_ptr<const Kernel> kernel;
   int max_dynamic_shared_bytes;
+  int registers;  ///< Of each thread.
+  std::optional<Defect::Kind> defect;
 };
 
 struct LoadedModule {
   Device* device;
   Module module;
+  std::vector<Defect> defects;  ///< Those whose text it contains.
   std::map<std::string, CUfunction> functions;
 };
 
@@ -94,6 +98,7 @@ class System : public Scheduler {
   Handles<CUmodule, LoadedModule> modules{"module"};
   Handles<CUfunction, Function> functions{"function"};
   Handles<ncclComm_t, Communicator> communicators{"communicator"};
+  std::set<ncclComm_t> freed_communicators;  ///< By ncclCommDestroy or ncclCommAbort.
 
   /// Never destroyed, since the devices' threads may be running when the process exits.
   static System& instance();
@@ -114,6 +119,11 @@ class System : public Scheduler {
 
   /// A range of device or pinned memory.
   Buffer buffer(uint64_t address, uint64_t size, const Device& user) const;
+
+  uint64_t free_bytes(const Device& device) const;
+
+  /// Refuses what does not fit. `asker` is for the report.
+  uint64_t allocate(const Device& device, uint64_t size, std::string_view asker);
 
   /// Refuses a call that on a GPU may wait for the peers' kernels, while one of those waits for this device.
   void check_no_peer_waits(Device& device, std::string_view doing);

@@ -92,11 +92,13 @@ Action atomic(Decoder& d) {
     for_lanes(lanes, [&](int lane) {
       const Place place = resolve(locate(warp, address, lane, size));
       if (place.space == Space::local) fault(FaultKind::out_of_bounds, lane, "local memory has no atomics");
+      // Integers are spared, since they are the flags and counters that blocks wait on.
+      const bool wrong = warp.block().launch().wrong && place.space == Space::global && is_float(type);
       warp.block().update(warp, lane, place, size, scope, [&](std::byte* data) {
         for (size_t i = 0; i < count; ++i) {
           uint64_t old = 0;
           std::memcpy(&old, data + i * step, step);
-          const uint64_t b = extend(warp.get(values[i], lane), untyped(bits_of(type)));
+          const uint64_t b = extend(warp.get(values[i], lane) ^ (wrong ? kSignBits : 0), untyped(bits_of(type)));
           const uint64_t updated = update(old, b, warp.get(replacement, lane), type, place.space);
           std::memcpy(data + i * step, &updated, step);
           if (returns) warp.set(targets[i], lane, old);

@@ -55,6 +55,7 @@ Instruction Decoder::decode() && {
   // An assembler turns a move of accumulators into no instruction at all, and products may chain.
   if (opcode() == "mov" || opcode() == "wgmma") result_.narrow_rows.clear();
   if (opcode() == "wgmma") builder_.kernel().has_products = true;
+  if (opcode() == "setmaxnreg") builder_.kernel().trades_registers = true;
   return std::move(result_);
 }
 

@@ -42,6 +42,9 @@ Kernel KernelBuilder::build(const ptx::Function& entry) && {
   if (const auto bound = largest ? largest : kernel_.required_block) {
     kernel_.max_threads = std::min<uint64_t>(kernel_.max_threads, volume(*bound));
   }
+  if (const auto limit = entry.tuning.find(".maxnreg"); limit != entry.tuning.end()) {
+    kernel_.max_registers = limit->second[0];
+  }
   kernel_.constant_base = module_.storage ? module_.storage->address() : 0;
   kernel_.constant_bytes = module_.constant_bytes;
 

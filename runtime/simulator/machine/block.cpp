@@ -98,6 +98,13 @@ std::byte* Block::global(Warp& warp, int lane, uint64_t address, uint32_t size, 
   return bytes;
 }
 
+void Block::write_wrongly(Warp& warp, int lane, uint64_t address, const void* data, uint32_t size, Strength strength) {
+  uint64_t words[2] = {};  // No store is wider.
+  std::memcpy(words, data, size);
+  for (uint64_t& word : words) word ^= size == 1 ? kSignBits >> 8 : kSignBits;
+  std::memcpy(global(warp, lane, address, size, Use::write, strength, words), words, size);
+}
+
 void Block::find_allocation(uint64_t address, uint64_t size, int lane) {
   for (const auto& allocation : allocations_) {
     recent_ = allocation.get();

@@ -25,7 +25,11 @@ struct Launch {
   bool reversed;      ///< Blocks, and the warps of each, take their turns last to first.
   bool fences;        ///< A missing proxy fence or wgmma.fence is a fault.
   bool global_races;  ///< So is a race in global memory.
+  bool wrong;         ///< A planted defect: what it stores to global memory has kSignBits flipped.
 };
+
+/// The top bit of every 16, so that a float of any width changes its sign, packed or not.
+inline constexpr uint64_t kSignBits = 0x8000800080008000;
 
 /// Throws a Fault that says which kernel, instruction and thread did what. `counters` may be null.
 void run(const Launch& launch, const GlobalMemory& memory, Counters* counters);
@@ -89,6 +93,7 @@ class Block {
   void write(Warp& warp, int lane, Place place, const void* data, uint32_t size, Strength strength = Strength::weak) {
     place = resolve(place);
     if (place.space != Space::global) return write_near(warp, lane, place, data, size, strength);
+    if (launch_.wrong) return write_wrongly(warp, lane, place.address, data, size, strength);
     std::memcpy(global(warp, lane, place.address, size, Use::write, strength, data), data, size);
   }
 
@@ -115,6 +120,7 @@ class Block {
  private:
   std::byte* global(Warp& warp, int lane, uint64_t address, uint32_t size, Use use, Strength strength,
                     const void* data = nullptr);
+  void write_wrongly(Warp& warp, int lane, uint64_t address, const void* data, uint32_t size, Strength strength);
   void find_allocation(uint64_t address, uint64_t size, int lane);
   const std::byte* read_near(Warp& warp, int lane, Place place, uint32_t size, Strength strength);
   void write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, Strength strength);

@@ -118,7 +118,9 @@ struct Kernel {
   uint64_t constant_base = 0;        ///< The module's `.const` variables lie together in global memory.
   uint64_t constant_bytes = 0;
 
-  bool has_products = false;  ///< It runs wgmma.
+  bool has_products = false;      ///< It runs wgmma.
+  bool trades_registers = false;  ///< It runs setmaxnreg.
+  uint32_t max_registers = 0;     ///< Its `.maxnreg`, or 0.
 
   std::optional<Dim3> required_block;
   uint32_t max_threads = 1024;
