@@ -160,6 +160,11 @@ CompiledStep Compiler::compile(const Choices& choices, const PassObserver& obser
     if (observer) observer(pass, graph);
   };
   CompiledStep step = run_back(*run_front(choices, after), choices, after);
+  if (choices.overlap && problem_.target.is_gpu()) {
+    // The search has counted on this size, so the arena may grow only a little, and within the budget.
+    const int64_t bytes = step.program.device_bytes;
+    postpone_waits(step.program, std::clamp(problem_.device_bytes, bytes, bytes + bytes / 32));
+  }
   library_.link(step.program);
   return step;
 }

@@ -94,7 +94,7 @@ class Compiler {
 
   /// A step that can run, verified after every pass.
   CompiledStep compile(const Choices& choices, const PassObserver& observer = {});
-  /// Just as true in its sizes and estimates, but its program has no kernels.
+  /// It fits if that step does, and has the same estimates, but its program has no kernels.
   CompiledStep try_out(const Choices& choices);
 
   /// What can be recomputed under `choices`.

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <set>
 #include <utility>
+
+#include "codegen/program/memory.h"
 
 namespace autosp::codegen {
 namespace {
@@ -25,15 +28,24 @@ bool conflict(const std::vector<Use>& a, const std::vector<Use>& b) {
   });
 }
 
+/// The memory that a program leaves unused at each of its steps, which exchanges may hold on to.
+struct Slack {
+  std::vector<LiveRange> ranges;  // by buffer
+  std::vector<int64_t> bytes;     // by step
+};
+
 class Joiner {
  public:
-  Joiner(Program& program, bool overlap) : program_(program), overlap_(overlap) {}
+  Joiner(Program& program, bool overlap, const Slack* slack = nullptr)
+      : program_(program), overlap_(overlap), slack_(slack) {}
 
   void run() {
+    program_.events = 0;
     for (Step& step : std::exchange(program_.steps, {})) {
       if (step.stage != stage_) end_stage();
       stage_ = step.stage;
-      place(std::move(step));
+      if (!std::holds_alternative<Wait>(step.work)) place(std::move(step));
+      ++index_;
     }
     end_stage();
   }
@@ -71,15 +83,30 @@ class Joiner {
     program_.seconds[stage_] = clock_ - std::exchange(stage_start_, clock_);
   }
 
+  /// Waits for the oldest exchanges, until the buffers that only the others keep alive fit in the slack.
+  void reclaim_memory() {
+    std::set<BufferId> held;
+    int64_t bytes = 0;
+    wait_for_last(streams_[0], [&](const InFlight& exchange) {
+      for (const Use& use : exchange.uses) {
+        const LiveRange& range = slack_->ranges[use.buffer];
+        if (range.last < index_ && held.insert(use.buffer).second) bytes += range.bytes;
+      }
+      return bytes > slack_->bytes[index_];
+    });
+  }
+
   void place(Step step) {
     std::vector<Use> uses;
     for_each_use(step, [&](BufferId buffer, bool written) { uses.push_back({buffer, written}); });
     Stream* const own = stream_of(step);
     for (Stream& stream : streams_) {
+      const bool by_estimate = !slack_ || &stream != streams_.data();
       wait_for_last(stream, [&](const InFlight& other) {
-        return other.finish <= clock_ || (&stream != own && conflict(uses, other.uses));
+        return (by_estimate && other.finish <= clock_) || (&stream != own && conflict(uses, other.uses));
       });
     }
+    if (slack_) reclaim_memory();
 
     step.start = clock_;
     if (own) {
@@ -97,6 +124,10 @@ class Joiner {
 
   Program& program_;
   bool overlap_;
+  const Slack* slack_;
+  /// Of the step that is being placed, among those that the program came with.
+  int64_t index_ = 0;
+  /// For exchanges, copies to the host, and copies to the device.
   std::array<Stream, 3> streams_;
   std::vector<int> free_events_;
   /// When the compute stream is done with what it has been given.
@@ -108,5 +139,20 @@ class Joiner {
 }  // namespace
 
 void join_streams(Program& program, bool overlap) { Joiner(program, overlap).run(); }
+
+// Buffers that live longer may leave other gaps. If those make the arena too large, less of the slack is used.
+void postpone_waits(Program& program, int64_t most_bytes) {
+  const std::vector<MemoryInUse> in_use = memory_in_use(program);
+  for (const int64_t divisor : {1, 2, 8}) {
+    Slack slack{live_ranges(program)};
+    for (const MemoryInUse& now : in_use) slack.bytes.push_back((program.device_bytes - now.device_total()) / divisor);
+    Program postponed = program;
+    Joiner(postponed, true, &slack).run();
+    plan_memory(postponed);
+    if (postponed.device_bytes > most_bytes || postponed.host_bytes > program.host_bytes) continue;
+    program = std::move(postponed);
+    return;
+  }
+}
 
 }  // namespace autosp::codegen

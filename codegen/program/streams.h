@@ -9,4 +9,9 @@ namespace autosp::codegen {
 /// `overlap` the wait comes at once. Playing the streams through like this also gives the program its estimated times.
 void join_streams(Program& program, bool overlap);
 
+/// A wait that trusts the cost model stalls a GPU whose links are slower than it thinks. So in a joined and placed
+/// program this moves each exchange's wait to where its result is first needed, or else its memory: the buffers that
+/// it holds must fit below the program's peak. The arena stays within `most_bytes`.
+void postpone_waits(Program& program, int64_t most_bytes);
+
 }  // namespace autosp::codegen
