@@ -17,7 +17,7 @@ from workloads import CPU_RANKS, MODELS, ROOT, SMALL, Overrides, Plan, on_cpu_ra
 
 # As in the models' run files.
 GPUS = 8
-GPU_MEMORY = "76GiB"
+GPU_MEMORY = "74GiB"
 
 NOTES = [
     "Every row is this compiler under that method's choices, not the method's own code.",

@@ -45,7 +45,7 @@ def report_plans(targets: Targets) -> None:
         fraction = targets.cell(f"{found.recompute_fraction:.3f}", found.recompute_fraction <= MOST_RECOMPUTED)
         rows.append([model, pinned, f"{length:,}", *memory, targets.attention(found.attention_recomputed), fraction])
     print_table(
-        f"Planned, not run, for 8 GPUs of 76 GiB. Each must fit, with a recompute fraction up to {MOST_RECOMPUTED}.",
+        f"Planned, not run, for 8 GPUs of 74 GiB. Each must fit, with a recompute fraction up to {MOST_RECOMPUTED}.",
         ["Model", "Pinned", "Tokens", "On a GPU", "On the host", "Attention", "Recompute fraction"],
         rows,
     )
