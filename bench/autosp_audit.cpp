@@ -59,6 +59,8 @@ void walk(RunFile run) {
 
   setenv("AUTOSP_SIM_DRY_RUN", "1", 1);
   setenv("AUTOSP_SIM_MEMORY", std::to_string(plan.device_bytes()).c_str(), 1);
+  // The budget has left room for NCCL beside the plan.
+  setenv("AUTOSP_SIM_NCCL_MEMORY", "0", 1);
   const auto start = std::chrono::steady_clock::now();
   runtime::Executor executor(plan.step.program, plan.hardware.device, plan.hardware.target);
   for (int64_t pass = 0; pass < plan.step.passes; ++pass) executor.run(codegen::Stage::pass);

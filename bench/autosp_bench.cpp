@@ -26,6 +26,7 @@ int run_command(int argc, char** argv) {
   const auto size = CLI::Range(1, INT32_MAX).description("");
 
   RunFile run;
+  run.hardware.ranks = 1;
   std::string dtype_name;
   app.add_option("--device", run.hardware.device, "By default a GPU if there is one")
       ->check(CLI::IsMember({"cpu", "cuda", "cuda-sim"}));
@@ -36,6 +37,9 @@ int run_command(int argc, char** argv) {
       ->check(CLI::IsMember({"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}));
   app.add_flag("--attention-atomics", run.hardware.attention_atomics,
                "On a GPU, attention's backward pass in five products");
+  app.add_flag("!--no-wgmma", run.hardware.wgmma, "On Hopper, only sm_80's instructions");
+  app.add_flag("!--no-tma", run.hardware.tma, "On Hopper, wgmma without TMA");
+  app.add_flag("!--no-warp-specialization", run.hardware.warp_specialization, "On Hopper, TMA without a producer warp");
   Path folder;
   app.add_option("--emit", folder, "Write the kernels' PTX to this folder, and run nothing. It needs no GPU");
   bool tune = false;
@@ -47,6 +51,8 @@ int run_command(int argc, char** argv) {
   app.add_option("--peak-gbps", peak.gbps, "Its memory's, in GB/s")->check(CLI::PositiveNumber.description(""));
 
   const CLI::App* sweep = app.add_subcommand("sweep", "Attention by length, head size and mask, and all the others");
+
+  const CLI::App* data_sheet = app.add_subcommand("peak", "Print the GPU's peak in TFLOP/s, or 0 if it is not known");
 
   AttentionShape attention_shape{.length = 8192, .heads = 4, .head_size = 64};
   CLI::App* attention = app.add_subcommand("attention", "Causal attention, forward and backward");
@@ -85,6 +91,11 @@ int run_command(int argc, char** argv) {
     if (run.hardware.device == "cpu") input_error("--emit and --arch are for GPUs, but --device is cpu");
     if (!run.hardware.device) run.hardware.device = "cuda";
   }
+  if (data_sheet->parsed()) {
+    const std::string gpu = runtime::find_gpus(runtime::Driver::real, 1).name;
+    fmt::print("{}\n", peak_of(gpu, dtype_name == "float32" ? DType::f32 : DType::bf16).tflops);
+    return 0;
+  }
   const runtime::Hardware hardware = runtime::hardware_for(run);
   Suite suite;
   if (attention->parsed()) {
@@ -111,7 +122,7 @@ int run_command(int argc, char** argv) {
     benchmark::AddCustomContext("threads", std::to_string(hardware.target.threads));
     measure(cases, hardware.device, peak);
   } else {
-    const runtime::GpuInventory gpus = runtime::find_gpus(runtime::Driver::real);
+    const runtime::GpuInventory gpus = runtime::find_gpus(runtime::Driver::real, 1);
     if (gpus.count == 0) input_error("there is no GPU to use: {}. Try --device cpu or cuda-sim", gpus.reason);
     benchmark::AddCustomContext("gpu", gpus.name);
     const Peak known = peak_of(gpus.name, bf16 ? DType::bf16 : DType::f32);

@@ -32,6 +32,10 @@ if(AUTOSP_CUDA)
   add_library(autosp_cuda_device STATIC ${sources})
   target_link_libraries(autosp_cuda_device PRIVATE autosp_cache autosp_codegen_gpu autosp_cuda_headers Threads::Threads
     ${CMAKE_DL_LIBS})
+  # Users do not call it, so it lies with the libraries. It compiles nothing, and the linker leaves LLVM out.
+  add_executable(autosp-gpu-worker programs/autosp_gpu_worker.cpp)
+  target_link_libraries(autosp-gpu-worker PRIVATE autosp_cuda_device autosp_cuda_headers)
+  set_target_properties(autosp-gpu-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 else()
   add_library(autosp_cuda_device STATIC $<TARGET_OBJECTS:autosp_cuda_left_out>)
 endif()
@@ -45,6 +49,9 @@ endif()
 
 add_library(autosp_devices STATIC device/select.cpp)
 target_link_libraries(autosp_devices PUBLIC autosp_cpu_device autosp_cuda_device)
+if(AUTOSP_CUDA)
+  add_dependencies(autosp_devices autosp-gpu-worker)
+endif()
 
 autosp_sources(sources tune)
 add_library(autosp_tune STATIC ${sources})

@@ -10,8 +10,8 @@ namespace autosp::codegen {
 gpu::Program gpu::plan_program(const tile::Kernel& kernel, const Target& target) {
   check_limits(kernel);
   Program program = lower(simplify(kernel), target);
-  specialize_warps(program);
-  pipeline_loops(program);
+  if (target.form() >= Form::tma) specialize_warps(program, target.form() == Form::specialized);
+  if (target.form() >= Form::pipelined) pipeline_loops(program);
   overlap_dots(program);
   cut_strips(program);
   allocate_shared(program, target);

@@ -17,6 +17,8 @@ struct PtxKernel {
   std::string llvm_ir;
   std::string ptx;
   int threads = 0;
+  /// With fewer for each thread, the kernel would wait for ever in setmaxnreg.
+  int least_registers = 0;
   /// Dynamic shared memory.
   int64_t shared_bytes = 0;
   std::vector<TensorMap> tensor_maps;

@@ -67,7 +67,7 @@ const KernelLibrary::Entry& KernelLibrary::routine_for(const Call& call) {
       launch.arguments.push_back({parameter.buffer, parameter.written});
     if (!is_new) continue;
     kernels_.push_back(std::move(kernel));
-    provenances_.push_back({routine.choices.empty() ? nullptr : recipe, i, flops[i]});
+    provenances_.push_back({routine.choices.empty() ? nullptr : recipe, i, flops[i], routine.family});
   }
   return by_signature_.emplace(std::move(signature), std::move(entry)).first->second;
 }

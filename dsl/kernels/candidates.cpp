@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "dsl/kernels/families.h"
 #include "dsl/support/numbers.h"
 
 namespace autosp::kernels {
@@ -143,6 +144,7 @@ Blocking choose_blocking(Routine& routine, const MatmulShape& shape) {
   const Target& target = routine.target;
   routine.plain_product = shape;
   const Blocking usual = rules_for(target).matmul(target, shape);
+  routine.family = matmul_family(shape, usual);
   Candidates candidates(target, usual);
   target.is_gpu() ? add_for_gpu(candidates, target, shape, usual) : add_for_cpu(candidates, shape, usual);
   return candidates.choose(routine);
@@ -151,6 +153,7 @@ Blocking choose_blocking(Routine& routine, const MatmulShape& shape) {
 Blocking choose_blocking(Routine& routine, const Attention& a, AttentionPass pass) {
   const Target& target = routine.target;
   declare_samples(routine, a);
+  routine.family = attention_family(a, pass);
   Blocking usual = rules_for(target).attention(target, pass, a.q.dim(1), a.q.dim(4), a.q.dtype());
   // The rules leave no room for tables.
   const bool has_tables = a.dropout || a.lookahead || a.function;

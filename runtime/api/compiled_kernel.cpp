@@ -80,8 +80,8 @@ std::vector<std::string> CompiledKernel::ptx(Where where) const {
   const runtime::Workload& workload = loaded_->workload;
   std::vector<std::string> texts;
   for (int i = 0; i < std::ssize(workload.kernels); ++i) {
-    const int other = workload.substitutes.contains(i) ? workload.substitutes.at(i).arch : 0;
-    texts.push_back(codegen::compile_ptx(workload.kernels[i], other != 0 ? Target{other} : loaded_->target).ptx);
+    const Target target = loaded_->target.limited_to(workload.substitute_of(i).form);
+    texts.push_back(codegen::compile_ptx(workload.kernels[i], target).ptx);
   }
   return texts;
 }

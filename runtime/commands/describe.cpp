@@ -11,13 +11,15 @@
 namespace autosp::runtime {
 
 std::string describe_ranks(const Plan& plan) {
-  const auto& [device, target, ranks, memory, node_ranks] = plan.hardware;
+  const auto& [device, target, ranks, memory, node_ranks, ranks_per_gpu] = plan.hardware;
   const codegen::Mesh& mesh = plan.step.choices.mesh;
   std::string text =
       device == DeviceKind::cpu
           ? counted(ranks, "CPU rank") + " of " + counted(target.threads, "thread")
-          : fmt::format("{} (sm_{})", counted(ranks, device == DeviceKind::cuda ? "GPU" : "simulated GPU"),
+          : fmt::format("{} (sm_{})",
+                        counted(ranks / ranks_per_gpu, device == DeviceKind::cuda ? "GPU" : "simulated GPU"),
                         target.arch);
+  if (ranks_per_gpu > 1) text = fmt::format("{} ranks on {}", ranks, text);
   if (ranks > 1) text += fmt::format(", {} sequence x {} data", mesh.sequence_ranks(), mesh.data_ranks());
   if (mesh.ring_ranks() > 1)
     text += fmt::format(" (a ring of {} x Ulysses over {})", mesh.ring_ranks(), mesh.ulysses_ranks());

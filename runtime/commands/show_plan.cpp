@@ -26,6 +26,7 @@ void print_json(const RunFile& run, const Plan& plan, std::FILE* out) {
                                       {"host_bytes", plan.host_bytes()},
                                       {"attention_recomputed", work.attention_recomputed},
                                       {"recompute_fraction", recompute_fraction(work)},
+                                      {"useful_flops", work.useful_flops},
                                       {"bytes_sent", work.bytes_sent},
                                       {"bytes_copied", work.bytes_copied},
                                       {"estimated_step_s", work.seconds},

@@ -34,12 +34,19 @@ struct Exchange {
   Address to = 0;  // never overlaps `from`
 };
 
-/// How a GPU runs a kernel, if not as code for the platform's target.
+/// How a GPU runs a kernel, if not as the best code for the platform's target.
 struct Substitute {
-  /// An earlier architecture to compile it for, or 0.
-  int arch = 0;
+  /// It takes no later form than this.
+  Form form = Form::specialized;
   /// cuBLAS computes this product of the first two parameters into the third.
   std::optional<kernels::MatmulShape> cublas;
+};
+
+/// What becomes of a kernel that cannot be compiled or loaded.
+enum class OnFailure : uint8_t {
+  raise,
+  defer,     // for trials on one rank: it fails when it is launched, and not before
+  simplify,  // if a GPU's driver refuses it, a plainer form takes its place, with a warning
 };
 
 /// Everything that a run will use. It is all set up before any rank starts, and nothing is allocated afterwards.
@@ -52,8 +59,13 @@ struct Workload {
   int events = 0;
   int64_t host_bytes = 0;
   std::map<int, Substitute> substitutes;  // by kernel
-  /// For trials on one rank: a kernel that cannot be compiled or loaded fails when it is launched, and not before.
-  bool defer_failures = false;
+  OnFailure on_failure = OnFailure::raise;
+  /// This many consecutive ranks share each GPU.
+  int ranks_per_gpu = 1;
+
+  Substitute substitute_of(int kernel) const {
+    return substitutes.contains(kernel) ? substitutes.at(kernel) : Substitute();
+  }
 };
 
 /// Failures are exceptions, possibly from a later call than the one that caused them.

@@ -8,11 +8,11 @@
 
 namespace autosp::runtime {
 
-/// Carries out Workload::defer_failures. Threads may work on different kernels at once.
+/// Carries out OnFailure::defer. Threads may work on different kernels at once.
 class KernelFailures {
  public:
   explicit KernelFailures(const Workload& workload)
-      : deferred_(workload.defer_failures), failures_(workload.kernels.size()) {
+      : deferred_(workload.on_failure == OnFailure::defer), failures_(workload.kernels.size()) {
     ensure(!deferred_ || workload.ranks == 1, "failures are deferred on {} ranks", workload.ranks);
   }
 

@@ -22,7 +22,7 @@ std::optional<DeviceKind> device_named(std::string_view name) {
 
 std::unique_ptr<Platform> make_platform(DeviceKind kind, const Workload& workload, const Target& target) {
   if (kind == DeviceKind::cpu) return make_cpu_platform(workload, target);
-  return make_cuda_platform(workload, target, kind == DeviceKind::cuda ? Driver::real : Driver::simulator);
+  return make_cuda_platform(workload, target, driver_of(kind));
 }
 
 }  // namespace autosp::runtime

@@ -8,6 +8,7 @@
 #include "dsl/support/numbers.h"
 #include "runtime/cluster/watchdog/watchdog.h"
 #include "runtime/formats/digest.h"
+#include "runtime/tune/vetting.h"
 
 namespace autosp::runtime {
 namespace {
@@ -53,13 +54,15 @@ std::map<std::string, std::string> outline_of(const Program& program) {
 /// The program's own events come first, then this one, which orders a transfer after the launches before it.
 int launched_event(const Program& program) { return program.events; }
 
-Workload workload_of(const Program& program) {
-  return {static_cast<int>(program.mesh.ranks()),
-          program.kernels,
-          program.partitions,
-          program.device_bytes,
-          launched_event(program) + 1,
-          program.host_bytes};
+Workload workload_of(const Program& program, int ranks_per_gpu) {
+  return {.ranks = static_cast<int>(program.mesh.ranks()),
+          .kernels = program.kernels,
+          .partitions = program.partitions,
+          .arena_bytes = program.device_bytes,
+          .events = launched_event(program) + 1,
+          .host_bytes = program.host_bytes,
+          .on_failure = OnFailure::simplify,
+          .ranks_per_gpu = ranks_per_gpu};
 }
 
 /// One rank's part of a tensor.
@@ -218,19 +221,24 @@ void RankShares::read(const std::string& name, int64_t first, std::span<float> e
   Runner{program_, rank_, device_}.read(binding.buffer, offset * sizeof(float), std::as_writable_bytes(elements));
 }
 
-Executor::Executor(const Program& program, DeviceKind device, const Target& target, const ExecutorOptions& options)
+Executor::Executor(const Program& program, DeviceKind device, const Target& target, const ExecutorOptions& options,
+                   int ranks_per_gpu)
     : program_(program),
       simulated_(device == DeviceKind::cuda_sim),
+      ranks_per_gpu_(ranks_per_gpu),
       ranks_(prepare(device, target, options), static_cast<int>(program.mesh.ranks())) {
   ranks_.run([&](int rank, Device& own) {
     for (const auto& [buffer, data] : program.constants)
       Runner{program, rank, own}.write(buffer, 0, std::as_bytes(std::span(data)));
   });
+  // A GPU that still loads or allocates can deadlock against a peer that is in a collective already.
+  if (ranks_.local().partial) Cluster::get().any(false);
 }
 
 std::unique_ptr<Platform> Executor::prepare(DeviceKind device, const Target& target, const ExecutorOptions& options) {
-  Workload workload = workload_of(program_);
+  Workload workload = workload_of(program_, ranks_per_gpu_);
   if (Cluster::get().share_of(workload.ranks).partial) Cluster::get().require_same("plan", outline_of(program_));
+  if (target.is_gpu()) vet_kernels(workload, program_.provenances, device, target);
   if (options.tune) tune(workload, program_.provenances, device, target, *options.tune);
   if (options.profile) profiler_ = std::make_unique<Profiler>(program_, device != DeviceKind::cuda_sim, workload);
   return make_platform(device, workload, target);
@@ -313,7 +321,7 @@ void Executor::visit_ranks(const std::function<void(const RankShares&)>& visit) 
 }
 
 double Executor::time_limit(codegen::Stage stage) const {
-  const double estimate = program_.seconds.contains(stage) ? program_.seconds.at(stage) : 0;
+  const double estimate = program_.seconds.contains(stage) ? program_.seconds.at(stage) * ranks_per_gpu_ : 0;
   const auto measured = seconds_.find(stage);
   if (measured == seconds_.end())
     return kSpareSeconds + kFirstEstimateMargin * estimate * (simulated_ ? kSimulatorSlowdown : 1);

@@ -52,7 +52,7 @@ class Executor {
 
   /// `program` must outlive the executor.
   Executor(const codegen::Program& program, DeviceKind device, const Target& target,
-           const ExecutorOptions& options = {});
+           const ExecutorOptions& options = {}, int ranks_per_gpu = 1);
 
   /// Each rank asks `source` for its own part only, a bounded piece at a time. Floats are rounded if the tensor is
   /// bf16.
@@ -79,6 +79,7 @@ class Executor {
 
   const codegen::Program& program_;
   bool simulated_;
+  int ranks_per_gpu_;
   /// What each stage took last.
   std::map<codegen::Stage, double> seconds_;
   std::unique_ptr<Profiler> profiler_;

@@ -13,18 +13,21 @@ Ranks::Ranks(std::unique_ptr<Platform> platform, int count)
     for (int rank = local_.first; local_.holds(rank); ++rank) threads_.emplace_back([this, rank] { serve(rank); });
     await_idle();
   } catch (...) {
-    platform_->abort();
+    abort();
     stop();
     throw;
   }
 }
 
 Ranks::~Ranks() {
-  const Watch watch("closing the devices", {.least_seconds = 60});
   // An orderly close may wait for processes that know nothing of this one's failure.
-  if (local_.partial && std::uncaught_exceptions() > 0) platform_->abort();
+  if (local_.partial && std::uncaught_exceptions() > 0) abort();
   stop();
-  platform_.reset();
+}
+
+void Ranks::abort() {
+  const Watch watch("stopping the ranks", {.least_seconds = 10, .stopping = true});
+  platform_->abort();
 }
 
 void Ranks::stop() {
@@ -51,8 +54,12 @@ void Ranks::run(const Task& task) {
 
 void Ranks::await_idle() {
   std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return busy_ == 0 || failure_; });
+  if (!failure_) return;
+  // The others may be waiting in a GPU's driver, for kernels that take minutes.
+  const Watch watch("waiting for the other ranks", {.waits = true, .stopping = true});
   changed_.wait(lock, [&] { return busy_ == 0; });
-  if (failure_) failure_->raise();
+  failure_->raise();
 }
 
 void Ranks::attempt(int rank, const std::function<void()>& action) {
@@ -66,8 +73,8 @@ void Ranks::attempt(int rank, const std::function<void()>& action) {
       failure_ = failure;
       Watchdog::get().note_failure(failure);
     }
-    const Watch watch("stopping the other ranks", {.rank = rank, .least_seconds = 10});
-    platform_->abort();
+    changed_.notify_all();
+    abort();
   }
   const std::scoped_lock lock(mutex_);
   if (--busy_ == 0) changed_.notify_all();

@@ -35,6 +35,7 @@ class Ranks {
   void serve(int rank);
   void attempt(int rank, const std::function<void()>& action);
   void await_idle();
+  void abort();
   void stop();
 
   std::unique_ptr<Platform> platform_;

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "runtime/cluster/cluster.h"
 #include "runtime/formats/counted.h"
 #include "runtime/formats/sizes.h"
 #include "runtime/train/survey.h"
@@ -17,8 +18,8 @@ constexpr std::array kArchitectures{80, 86, 87, 89, 90, 100, 103, 120, 121};
 /// A ring's rounds are unrolled, so planning takes time in proportion to the ranks.
 constexpr int64_t kMostRanks = 1024;
 
-/// Left to the driver's modules and NCCL's buffers, which the plan does not count.
-constexpr int64_t kGpuReserve = int64_t{2} << 30;
+/// Left free beside the plan and NCCL: for the kernels' code and stacks, cuBLAS, and the staging of sums.
+constexpr int64_t kGpuReserve = int64_t{1} << 30;
 
 int arch_for(const RunFile& run, const GpuInventory& gpus) {
   // A GPU runs the code of any earlier architecture, so an unknown one gets the nearest below it.
@@ -30,15 +31,36 @@ int arch_for(const RunFile& run, const GpuInventory& gpus) {
   return arch;
 }
 
+/// Each of Hopper's features builds on those before it.
+Form last_form_for(const RunFile::Hardware& given) {
+  if (!given.wgmma) return Form::pipelined;
+  if (!given.tma) return Form::wgmma;
+  return given.warp_specialization ? Form::specialized : Form::tma;
+}
+
+void require_whole_gpus(const RunFile& run) {
+  const int64_t sharing = run.hardware.ranks_per_gpu;
+  const int processes = run.hardware.ranks == 1 ? 1 : Cluster::get().processes();
+  if (sharing > kMostRanks) run.reject("hardware.ranks_per_gpu", fmt::format("the limit is {}", kMostRanks));
+  if (run.hardware.ranks.value_or(0) / processes % sharing == 0) return;
+  run.reject("hardware.ranks_per_gpu",
+             fmt::format("it must divide the {}{}", counted(*run.hardware.ranks / processes, "rank"),
+                         processes > 1 ? " of each process" : ""));
+}
+
 }  // namespace
 
 Hardware hardware_for(const RunFile& run) {
   const auto& given = run.hardware;
-  const Survey survey = take_survey(given.ranks, given.device.value_or("cuda") == "cuda");
+  if (given.device != "cpu") require_whole_gpus(run);
+  const SurveyRequest request{given.ranks, given.ranks_per_gpu, given.device.value_or("cuda") == "cuda"};
+  const Survey survey = take_survey(request);
   const GpuInventory& gpus = survey.gpus;
-  Hardware hardware{.device = *device_named(given.device.value_or(survey.any_gpu ? "cuda" : "cpu")),
-                    .ranks = given.ranks.value_or(int64_t{std::max(gpus.count, 1)} * survey.processes),
+  // GPUs that do not work are an error, and no reason to spend weeks on the CPU.
+  Hardware hardware{.device = *device_named(given.device.value_or(gpus.installed ? "cuda" : "cpu")),
                     .memory = given.memory};
+  if (hardware.device != DeviceKind::cpu) hardware.ranks_per_gpu = given.ranks_per_gpu;
+  hardware.ranks = given.ranks.value_or(hardware.ranks_per_gpu * std::max(gpus.count, 1) * survey.processes);
   if (hardware.ranks > kMostRanks) run.reject("hardware.ranks", fmt::format("the limit is {}", kMostRanks));
   const int64_t own_ranks = hardware.ranks / survey.processes;
   if (survey.neighbours < survey.processes) hardware.node_ranks = survey.neighbours * own_ranks;
@@ -50,8 +72,11 @@ Hardware hardware_for(const RunFile& run) {
   }
   hardware.target.arch = arch_for(run, gpus);
   hardware.target.attention_atomics = given.attention_atomics;
-  if (!hardware.memory && gpus.count > 0)
-    hardware.memory = std::max(gpus.free_bytes - kGpuReserve, gpus.free_bytes / 2);
+  hardware.target.last_form = last_form_for(given);
+  if (!hardware.memory && gpus.count > 0) {
+    const int64_t free = free_gpu_bytes(request);
+    hardware.memory = std::max(free - kGpuReserve, free / 2) / hardware.ranks_per_gpu;
+  }
   return hardware;
 }
 
@@ -62,7 +87,8 @@ void require_present(const RunFile& run, const Hardware& hardware, int64_t devic
                                 format_size(available)));
   };
   const bool on_gpus = hardware.device == DeviceKind::cuda;
-  const Survey survey = take_survey(hardware.ranks, on_gpus);
+  const SurveyRequest request{hardware.ranks, hardware.ranks_per_gpu, on_gpus};
+  const Survey survey = take_survey(request);
   const int64_t own_ranks = hardware.ranks / survey.processes;
   require_memory(on_gpus ? "hardware.offload" : "hardware.memory", host_bytes + (on_gpus ? 0 : device_bytes),
                  survey.memory / own_ranks, "a rank's share of the memory that this machine allows the run is");
@@ -71,12 +97,14 @@ void require_present(const RunFile& run, const Hardware& hardware, int64_t devic
   if (gpus.count == 0) {
     run.reject("hardware.device", fmt::format("there is no GPU to use: {}. Try \"cpu\" or \"cuda-sim\"", gpus.reason));
   }
-  if (gpus.count < own_ranks) {
-    run.reject("hardware.ranks",
-               survey.processes == 1
-                   ? fmt::format("there are only {} GPUs", gpus.count)
-                   : fmt::format("that is {} for each of the {} processes, but they have only {} each", own_ranks,
-                                 survey.processes, counted(gpus.count, "GPU")));
+  if (const int64_t own_gpus = own_ranks / hardware.ranks_per_gpu; gpus.count < own_gpus) {
+    run.reject(
+        "hardware.ranks",
+        survey.processes == 1
+            ? fmt::format("that takes {} GPUs, but there {} only {}. With hardware.ranks_per_gpu, ranks can share one",
+                          own_gpus, gpus.count == 1 ? "is" : "are", gpus.count)
+            : fmt::format("that takes {} GPUs for each of the {} processes, but they have only {} each", own_gpus,
+                          survey.processes, gpus.count));
   }
   if (gpus.arch < kArchitectures.front()) {
     run.reject("hardware.device", fmt::format("{} is sm_{}, which is too old: AutoSP needs sm_{} (Ampere) or later",
@@ -86,7 +114,10 @@ void require_present(const RunFile& run, const Hardware& hardware, int64_t devic
     run.reject("hardware.arch",
                fmt::format("{} is sm_{}, and cannot run code for sm_{}", gpus.name, gpus.arch, hardware.target.arch));
   }
-  require_memory("hardware.memory", device_bytes, gpus.free_bytes, "a GPU's free memory is");
+  require_memory("hardware.memory", device_bytes, free_gpu_bytes(request) / hardware.ranks_per_gpu,
+                 hardware.ranks_per_gpu > 1 ? "a rank's share of a GPU's free memory is"
+                 : hardware.ranks > 1       ? "beside NCCL's buffers a GPU's free memory is"
+                                            : "a GPU's free memory is");
 }
 
 }  // namespace autosp::runtime

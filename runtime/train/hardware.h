@@ -16,6 +16,7 @@ struct Hardware {
   std::optional<int64_t> memory;
   /// See codegen::Pins.
   std::optional<int64_t> node_ranks;
+  int64_t ranks_per_gpu = 1;
 };
 
 /// The hardware need not be there: a plan for 8 GPUs can be made on a laptop. All processes make the first call

@@ -37,7 +37,10 @@ WeightSource random_weights(int64_t seed) {
 
 LoadedModel::LoadedModel(const RunFile& run, const Plan& plan, const WeightSource& weights,
                          const ExecutorOptions& options)
-    : run_(run), plan_(plan), executor_(plan.step.program, plan.hardware.device, plan.hardware.target, options) {
+    : run_(run),
+      plan_(plan),
+      executor_(plan.step.program, plan.hardware.device, plan.hardware.target, options,
+                static_cast<int>(plan.hardware.ranks_per_gpu)) {
   for (const codegen::Weight& weight : plan.step.weights) write_weight(weight, weights);
 }
 

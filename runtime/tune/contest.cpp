@@ -29,13 +29,6 @@ bool differs_only_in(size_t index, const Routine& a, const Routine& b) {
   return true;
 }
 
-/// Only such kernels get Hopper's instructions.
-bool has_dot(const tile::Kernel& kernel) {
-  bool found = false;
-  tile::walk(kernel.body, [&](const tile::Instruction& in) { found |= in.op == tile::Opcode::dot; });
-  return found;
-}
-
 /// The product's matrices must be the kernel's three parameters, whole.
 bool suits_cublas(const Routine& routine) {
   if (!routine.plain_product || routine.kernels.size() != 1) return false;
@@ -47,6 +40,14 @@ bool suits_cublas(const Routine& routine) {
 }
 
 }  // namespace
+
+std::optional<DType> dot_type_of(const tile::Kernel& kernel) {
+  std::optional<DType> type;
+  tile::walk(kernel.body, [&](const tile::Instruction& in) {
+    if (in.op == tile::Opcode::dot) type = kernel.types[in.operands[0]].dtype;
+  });
+  return type;
+}
 
 Contest contest_for(const kernels::Provenance& provenance, const Target& target, bool with_cublas) {
   const kernels::Recipe& recipe = *provenance.recipe;
@@ -73,12 +74,12 @@ Contest contest_for(const kernels::Provenance& provenance, const Target& target,
 
   // Every other GPU's kernels are made of sm_80's instructions as they are.
   if (target.is_hopper()) {
-    contest.reference = {recipe.trace({.arch = kPlainArch}), kPlainArch};
+    contest.reference = {recipe.trace({.arch = kPlainArch}), Form::pipelined};
     if (plan_alike(usual, contest.reference.routine)) {
       // So a fault in one of Hopper's kernels is not blamed on its neighbours, and leaves something to fall back on.
       contest.host = contest.reference;
       const tile::Kernel& plain = contest.host.routine.kernels[index];
-      if (has_dot(plain)) candidates.push_back({"the sm_80 kernel", plain, {.arch = kPlainArch}});
+      if (dot_type_of(plain)) candidates.push_back({"the sm_80 kernel", plain, {Form::pipelined}});
     }
   }
   if (with_cublas && suits_cublas(usual)) {

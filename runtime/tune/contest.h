@@ -17,10 +17,10 @@ struct Candidate {
   std::string defect;
 };
 
-/// A routine, and the architecture to compile it for if that is not the target's.
+/// A routine, and the last form that its kernels may take.
 struct Setting {
   kernels::Routine routine;
-  int arch = 0;
+  Form form = Form::specialized;
 };
 
 struct Contest {
@@ -33,6 +33,9 @@ struct Contest {
   /// The untuned kernel comes first. All have its parameters, and leave the routine's other kernels and buffers alone.
   std::vector<Candidate> candidates;
 };
+
+/// The type of its operands, if it has a dot. Only such kernels have several forms.
+std::optional<DType> dot_type_of(const tile::Kernel& kernel);
 
 Contest contest_for(const kernels::Provenance& provenance, const Target& target, bool with_cublas);
 

@@ -1,6 +1,7 @@
 #include "runtime/tune/trial.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <set>
 #include <utility>
@@ -11,6 +12,9 @@
 
 namespace autosp::runtime::tuning {
 namespace {
+
+/// A candidate that takes this many times as long as the reference is of no use, even if it would end.
+constexpr double kSlowest = 20;
 
 /// The buffers lie in their order, so the operands of all routines coincide.
 int64_t offset_of(const kernels::Routine& routine, size_t buffer) {
@@ -43,26 +47,40 @@ int64_t bytes_for(const Contest& contest) {
   return std::max(total(contest.reference.routine), total(contest.host.routine));
 }
 
-Trial::Trial(const Contest& contest, DeviceKind kind, const Target& target)
+std::optional<std::string> defect_in(const Results& results, const Results& expected, const kernels::Routine& routine) {
+  for (const auto& [buffer, elements] : expected) {
+    if (const auto place = disagreement(results.at(buffer), elements, tolerance_for(routine, buffer))) {
+      return fmt::format("its result is wrong: operand {} holds {}", buffer, *place);
+    }
+  }
+  return std::nullopt;
+}
+
+Trial::Trial(const Contest& contest, DeviceKind kind, const Target& target, const Patience& patience)
     : contest_(contest),
       kind_(kind),
       target_(target),
-      workload_{.arena_bytes = bytes_for(contest), .events = 2, .defer_failures = true} {
+      workload_{.arena_bytes = bytes_for(contest), .events = 2, .on_failure = OnFailure::defer},
+      limit_(patience.reference) {
   for (const Candidate& candidate : contest.candidates) add_kernel(candidate.kernel, candidate.substitute);
   const auto add_all = [&](const Setting& setting) {
     std::vector<size_t> places;
     for (size_t i = 0; i < setting.routine.kernels.size(); ++i) {
-      const bool is_first_candidate = i == contest.index && setting.arch == 0;
+      const bool is_first_candidate = i == contest.index && setting.form == Form::specialized;
       places.push_back(is_first_candidate ? 0 : workload_.kernels.size());
-      if (!is_first_candidate) add_kernel(setting.routine.kernels[i], {.arch = setting.arch});
+      if (!is_first_candidate) add_kernel(setting.routine.kernels[i], {setting.form});
     }
     return places;
   };
   reference_kernels_ = add_all(contest.reference);
-  host_kernels_ = contest.host.arch == contest.reference.arch ? reference_kernels_ : add_all(contest.host);
+  host_kernels_ = contest.host.form == contest.reference.form ? reference_kernels_ : add_all(contest.host);
 
   open();
+  const auto start = std::chrono::steady_clock::now();
   expected_ = results_of(contest.reference, reference_kernels_);
+  limit_ =
+      patience.candidate + kSlowest * std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (isolated_) isolated_->set_time_limit(limit_);
 }
 
 bool Trial::can_check() const {
@@ -78,11 +96,17 @@ void Trial::add_kernel(tile::Kernel kernel, const Substitute& substitute) {
 }
 
 void Trial::open() {
-  // The old context goes first: only that clears a fault.
+  // The old one goes first, with its memory.
   device_.reset();
-  platform_.reset();
-  platform_ = make_platform(kind_, workload_, target_);
-  device_ = platform_->open(0);
+  if (kind_ == DeviceKind::cpu) {
+    platform_ = make_platform(kind_, workload_, target_);
+    device_ = platform_->open(0);
+  } else {
+    std::unique_ptr<IsolatedDevice> device = make_isolated_device(workload_, target_, driver_of(kind_));
+    isolated_ = device.get();
+    isolated_->set_time_limit(limit_);
+    device_ = std::move(device);
+  }
   const kernels::Routine& routine = contest_.host.routine;
   for (size_t buffer = 0; buffer < routine.buffers.size(); ++buffer) {
     fill_with_samples(*device_, device_->arena() + offset_of(routine, buffer), routine, static_cast<int>(buffer));
@@ -99,7 +123,7 @@ void Trial::launch(const Setting& setting, size_t kernel) {
 
 void Trial::launch(size_t candidate) { launch(contest_.host, candidate); }
 
-std::map<int, std::vector<double>> Trial::results_of(const Setting& setting, const std::vector<size_t>& launches) {
+Results Trial::results_of(const Setting& setting, const std::vector<size_t>& launches) {
   const kernels::Routine& routine = setting.routine;
   const auto address_of = [&](int buffer) { return device_->arena() + offset_of(routine, buffer); };
   std::set<int> written;
@@ -112,7 +136,7 @@ std::map<int, std::vector<double>> Trial::results_of(const Setting& setting, con
   for (const int buffer : written) fill_with_samples(*device_, address_of(buffer), routine, buffer);
   for (const size_t kernel : launches) launch(setting, kernel);
 
-  std::map<int, std::vector<double>> results;
+  Results results;
   for (const int buffer : written) {
     if (std::cmp_less(buffer, contest_.operands))
       results[buffer] = read_elements(*device_, address_of(buffer), routine.buffers[buffer]);
@@ -126,25 +150,19 @@ std::optional<std::string> Trial::defect_of(size_t candidate) {
   launches[contest_.index] = candidate;
   if (launches == reference_kernels_) return std::nullopt;
 
-  std::map<int, std::vector<double>> results;
+  Results results;
+  if (auto failure = attempt([&] { results = results_of(contest_.host, launches); })) return failure;
+  return defect_in(results, expected_, contest_.host.routine);
+}
+
+std::optional<std::string> Trial::attempt(const std::function<void()>& work) {
   try {
-    results = results_of(contest_.host, launches);
+    work();
+    return std::nullopt;
   } catch (const std::exception& error) {
-    try {
-      if (has_failed(*device_)) open();
-    } catch (const std::exception& second) {
-      throw std::runtime_error(fmt::format("while tuning {}, {} failed: {}\nThe device did not recover: {}",
-                                           contest_.candidates[0].kernel.name, contest_.candidates[candidate].name,
-                                           error.what(), second.what()));
-    }
+    if (has_failed(*device_)) open();
     return error.what();
   }
-  for (const auto& [buffer, expected] : expected_) {
-    if (const auto place = disagreement(results.at(buffer), expected, tolerance_for(contest_.host.routine, buffer))) {
-      return fmt::format("its result is wrong: operand {} holds {}", buffer, *place);
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace autosp::runtime::tuning

@@ -35,19 +35,20 @@ class Tuner {
       : device_(device),
         target_(target),
         clock_(options.clock || device == DeviceKind::cuda_sim ? options.clock : device_clock),
-        cache_(options.cache ? *options.cache : kernel_cache()) {
+        cache_(options.cache ? *options.cache : kernel_cache()),
+        patience_(options.patience) {
     if (device == DeviceKind::cpu) {
       const codegen::Processor& host = codegen::host_processor();
       hardware_ = fmt::format("{} {}, {} threads", host.name, host.features, target.threads);
       return;
     }
-    const Driver driver = device == DeviceKind::cuda ? Driver::real : Driver::simulator;
-    const GpuInventory gpus = find_gpus(driver);
+    const Driver driver = driver_of(device);
+    const GpuInventory gpus = find_gpus(driver, 1);
     std::optional<CublasFacts> cublas;
     cluster_.together([&] { cublas = find_cublas(driver, target.arch); });
     with_cublas_ = !cluster_.any(!cublas || cublas->workspace_bytes > options.spare_bytes);
-    hardware_ = fmt::format("{} {}, driver {}, sm_{}, cuBLAS {}", name_of(device), gpus.name, gpus.driver_version,
-                            target.arch, with_cublas_ && cublas ? cublas->version : "none");
+    hardware_ = fmt::format("{} {}, driver {}, sm_{}, cuBLAS {}", name_of(device), gpus.name, gpus.driver, target.arch,
+                            with_cublas_ && cublas ? cublas->version : "none");
   }
 
   /// Nothing, if the routine's choices concern only its other kernels.
@@ -59,20 +60,23 @@ class Tuner {
       verdict.basis = Verdict::Basis::too_large;
       return verdict;
     }
+    const Target limited = target_.limited_to(workload.substitute_of(kernel).form);
     std::string winner;
-    cluster_.on_leader(
-        [&] { winner = cache_.get(key_of(contest), [&] { return std::to_string(hold(contest, verdict)); }); });
+    cluster_.on_leader([&] {
+      winner = cache_.get(key_of(contest, limited), [&] { return std::to_string(hold(contest, limited, verdict)); });
+    });
     const Candidate& chosen = contest.candidates.at(std::stoul(cluster_.broadcast(winner)));
     verdict.chosen = chosen.name;
     workload.kernels[kernel] = chosen.kernel;
     workload.kernels[kernel].name = verdict.kernel;
-    workload.substitutes[kernel] = chosen.substitute;
+    workload.substitutes[kernel] = {std::min(chosen.substitute.form, limited.last_form), chosen.substitute.cublas};
     return verdict;
   }
 
  private:
-  std::string key_of(const Contest& contest) const {
-    std::string key = fmt::format("{} choice on {}\n", clock_ ? "timed" : "untimed", hardware_);
+  std::string key_of(const Contest& contest, const Target& limited) const {
+    std::string key = fmt::format("{} choice on {} in form {}\n", clock_ ? "timed" : "untimed", hardware_,
+                                  static_cast<int>(limited.form()));
     for (const Candidate& candidate : contest.candidates) key += candidate.name + "\n" + to_string(candidate.kernel);
     // Other samples may show a choice to be wrong. Their first elements tell them apart.
     const kernels::Routine& routine = contest.reference.routine;
@@ -85,8 +89,8 @@ class Tuner {
   }
 
   /// Returns the winner.
-  size_t hold(const Contest& contest, Verdict& verdict) const {
-    Trial trial(contest, device_, target_);
+  size_t hold(const Contest& contest, const Target& limited, Verdict& verdict) const {
+    Trial trial(contest, device_, limited, {.candidate = patience_});
     if (!trial.can_check()) {
       verdict.basis = Verdict::Basis::uncheckable;
       return 0;
@@ -96,22 +100,27 @@ class Tuner {
       const std::optional<std::string> defect = trial.defect_of(i);
       defect ? verdict.dropped.push_back({contest.candidates[i].name, *defect}) : void(seconds[i] = HUGE_VAL);
     }
+    double spent = 0;
+    for (int round = 0; clock_ && round < kMostRounds && spent < kBudget; ++round) {
+      for (auto entry = seconds.begin(); entry != seconds.end();) {
+        const size_t candidate = entry->first;
+        const std::string& name = contest.candidates[candidate].name;
+        const std::optional<std::string> defect = trial.attempt([&] {
+          const double once = clock_(trial.device(), name, [&] { trial.launch(candidate); });
+          entry->second = std::min(entry->second, once);
+          spent += once;
+        });
+        if (defect) verdict.dropped.push_back({name, *defect});
+        entry = defect ? seconds.erase(entry) : std::next(entry);
+      }
+    }
     if (seconds.empty()) {
-      throw std::runtime_error(fmt::format("no way to run {} gives the right result. The default: {}", verdict.kernel,
-                                           verdict.dropped[0].cause));
+      throw std::runtime_error(fmt::format("no way to run {} gives the right result. {}: {}", verdict.kernel,
+                                           verdict.dropped[0].candidate, verdict.dropped[0].cause));
     }
     verdict.basis = clock_ ? Verdict::Basis::timed : Verdict::Basis::untimed;
     if (!clock_) return seconds.begin()->first;
 
-    double spent = 0;
-    for (int round = 0; round < kMostRounds && spent < kBudget; ++round) {
-      for (auto& [candidate, least] : seconds) {
-        const double once =
-            clock_(trial.device(), contest.candidates[candidate].name, [&] { trial.launch(candidate); });
-        least = std::min(least, once);
-        spent += once;
-      }
-    }
     auto best = std::ranges::min_element(seconds, {}, [](const auto& entry) { return entry.second; });
     if (seconds.contains(0)) verdict.default_seconds = seconds[0];
     if (seconds.contains(0) && best->second >= kWorthwhile * seconds[0]) best = seconds.begin();
@@ -123,6 +132,7 @@ class Tuner {
   Target target_;
   Clock clock_;
   DiskCache& cache_;
+  double patience_;
   Cluster& cluster_ = Cluster::get();
   bool with_cublas_ = false;
   /// All that a choice depends on, beside its candidates and the build.

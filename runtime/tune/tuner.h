@@ -50,10 +50,12 @@ struct TuneOptions {
   /// By default kernel_cache().
   DiskCache* cache = nullptr;
   std::function<void(const Verdict&)> report;
+  /// On a GPU, a candidate hangs if it takes this many seconds more than 20 times what the reference took.
+  double patience = 10;
 };
 
 /// Takes a provenance for each kernel. Every process calls it and gets the leader's choices, which are made and
-/// reported there, on the first rank's device. That must not be open.
+/// reported there, on the first rank's device. A kernel keeps to the form that the workload limits it to.
 void tune(Workload& workload, std::span<const kernels::Provenance> provenances, DeviceKind device, const Target& target,
           const TuneOptions& options);
 

@@ -40,11 +40,12 @@ Numbers expected_of(Collective kind, int ranks, int rank) {
   return result;
 }
 
-void check_collectives(const TestDevice& device, int count) {
+void check_collectives(const TestDevice& device, int count, int sharing = 1) {
   const int64_t half = count * kChunk * bytes_of(DType::f32);
   std::vector<int> everyone(count);
   std::ranges::generate(everyone, [rank = 0]() mutable { return rank++; });
-  const runtime::Workload workload{.ranks = count, .partitions = {{everyone}}, .arena_bytes = 2 * half};
+  const runtime::Workload workload{
+      .ranks = count, .partitions = {{everyone}}, .arena_bytes = 2 * half, .ranks_per_gpu = sharing};
   runtime::Ranks ranks(device.make_platform(workload, device.target), count);
   for (const DType type : {DType::f32, DType::bf16}) {
     for (const Collective kind : {Collective::all_to_all, Collective::all_gather, Collective::reduce_scatter,
@@ -70,27 +71,61 @@ void check_collectives(const TestDevice& device, int count) {
   }
 }
 
-TEST_CASE("every collective is right on one rank and on all", "[collectives]") {
+int gpus_of(const TestDevice& device) {
+  return device.kind() == "cuda" ? runtime::find_gpus(runtime::Driver::real).count : 3;
+}
+
+TEST_CASE("every collective is right among ranks that share a GPU", "[sharing]") {
   for (const TestDevice& device : test_devices()) {
-    const int all = device.kind() == "cuda" ? runtime::find_gpus(runtime::Driver::real).count : 3;
-    for (const int count : std::set{1, all}) check_collectives(device, count);
+    check_collectives(device, 4, 4);
+    if (gpus_of(device) > 1) check_collectives(device, 6, 3);
   }
 }
 
-// Hidden, since a simulated GPU takes a minute over it and the step tests cover the same ground there. Pick a case with
-// -c.
+TEST_CASE("every collective is right on one rank and on all", "[collectives]") {
+  for (const TestDevice& device : test_devices()) {
+    for (const int count : std::set{1, gpus_of(device)}) check_collectives(device, count);
+  }
+}
+
+std::vector<std::string> on_device(const TestDevice& device, std::vector<std::string> overrides) {
+  overrides.push_back("--hardware.device=" + device.kind());
+  if (device.target.is_gpu()) {
+    overrides.insert(overrides.end(),
+                     {"--training.dtype=bfloat16", "--hardware.arch=sm_" + std::to_string(device.target.arch)});
+  }
+  return overrides;
+}
+
+// These two are hidden, since a simulated GPU takes minutes over them and the step tests cover the same ground there.
+// Pick a section with -c.
 TEST_CASE("the reference runs are reproduced on each device", "[.][reference]") {
   for (const auto& folder : std::filesystem::directory_iterator(source_dir() / "tests/reference/cases")) {
     const std::string name = folder.path().filename();
     DYNAMIC_SECTION(name) {
-      for (const TestDevice& device : test_devices()) {
-        std::vector<std::string> overrides{"--hardware.device=" + device.kind()};
-        if (device.target.is_gpu()) {
-          overrides.insert(overrides.end(),
-                           {"--training.dtype=bfloat16", "--hardware.arch=sm_" + std::to_string(device.target.arch)});
-        }
-        check_reference(name, overrides);
-      }
+      for (const TestDevice& device : test_devices()) check_reference(name, on_device(device, {"--hardware.ranks=1"}));
+    }
+  }
+}
+
+TEST_CASE("a reference run is reproduced under each kind of plan", "[.][plans]") {
+  const std::string name = "llama-packed";
+  for (const TestDevice& device : test_devices()) {
+    const auto on_one_gpu = [&](std::vector<std::string> overrides) {
+      overrides.insert(overrides.end(), {"--hardware.ranks=4", "--hardware.ranks_per_gpu=4", "--plan.sequence=4"});
+      return on_device(device, overrides);
+    };
+    SECTION("Ulysses") { check_reference(name, on_one_gpu({"--plan.ring=1"})); }
+    SECTION("ring") { check_reference(name, on_one_gpu({"--plan.ring=4", "--plan.zero=3"})); }
+    SECTION("offload") {
+      const auto overrides = with_tight_budget(name, on_one_gpu({"--plan.zero=3", "--hardware.offload=1GiB"}));
+      CHECK(reference_plan(name, overrides).host_bytes() > 0);
+      check_reference(name, overrides);
+    }
+    SECTION("tuned") { check_reference(name, on_device(device, {"--hardware.ranks=1", "--hardware.tune=true"})); }
+    SECTION("all") {
+      const std::string count = std::to_string(gpus_of(device));
+      check_reference(name, on_device(device, {"--hardware.ranks=" + count, "--plan.sequence=" + count}));
     }
   }
 }

@@ -14,7 +14,7 @@ namespace {
 using kernels::Routine;
 using tile::View;
 
-TEST_CASE("matmul is exact on small integers, in every operand order", "[kernels]") {
+TEST_CASE("matmul is exact on small integers, in every operand order", "[kernels][products]") {
   const DType type = GENERATE(DType::f32, DType::bf16);
   const int order = GENERATE(0, 1, 2, 3);
   const Shape size = GENERATE(Shape{1, 1, 1}, Shape{131, 72, 37}, Shape{200, 264, 296}, Shape{24, 40, 3112});
@@ -142,7 +142,7 @@ std::vector<TestDevice> attention_devices() {
   return devices;
 }
 
-TEST_CASE("attention and its gradients match plain loops", "[kernels]") {
+TEST_CASE("attention and its gradients match plain loops", "[kernels][products]") {
   const DType type = GENERATE(DType::f32, DType::bf16);
   const AttentionCase c = GENERATE(values<AttentionCase>({
       {.documents = {{1}}},
@@ -174,7 +174,7 @@ Numbers probe(const AttentionCase& c, const TestDevice& device, AttentionBuffer 
   return firsts;
 }
 
-TEST_CASE("attention sees exactly the keys that it should", "[kernels]") {
+TEST_CASE("attention sees exactly the keys that it should", "[kernels][products]") {
   for (const TestDevice& device : test_devices()) {
     CAPTURE(device.name);
     CHECK(distance(probe({{{7}}}, device, kOut), {0, 0.5, 1, 1.5, 2, 2.5, 3}) <= 1e-6);
@@ -186,7 +186,7 @@ TEST_CASE("attention sees exactly the keys that it should", "[kernels]") {
   }
 }
 
-TEST_CASE("attention's gradients have the same bits on every run", "[kernels]") {
+TEST_CASE("attention's gradients have the same bits on every run", "[kernels][products]") {
   const AttentionCase c{.documents = {{700}}, .members = 2};
   for (const TestDevice& device : test_devices()) {
     CAPTURE(device.name);

@@ -14,7 +14,10 @@ fs::path source_dir() {
   return moved ? moved : AUTOSP_SOURCE_DIR;
 }
 
-fs::path binary_dir() { return AUTOSP_BINARY_DIR; }
+fs::path binary_dir() {
+  const char* moved = std::getenv("AUTOSP_BINARY_DIR");  // by a bundle, for the tests' cache
+  return moved ? moved : AUTOSP_BINARY_DIR;
+}
 
 std::string contents_of(const fs::path& file) {
   std::ifstream stream(file, std::ios::binary);

@@ -33,6 +33,18 @@ Path reference_run_file(const std::string& name) {
   return source_dir() / "tests/reference/cases" / name / "model.toml";
 }
 
+runtime::Plan reference_plan(const std::string& name, std::vector<std::string> overrides) {
+  overrides.insert(overrides.begin(), "--hardware.device=cpu");
+  return plan_of(read_run_file(reference_run_file(name), overrides));
+}
+
+std::vector<std::string> with_tight_budget(const std::string& name, std::vector<std::string> overrides, double slack) {
+  overrides.emplace_back("--hardware.memory=1");
+  const auto least = static_cast<double>(reference_plan(name, overrides).device_bytes());
+  overrides.back() = fmt::format("--hardware.memory={:.0f}", least * slack);
+  return overrides;
+}
+
 void check_reference(const std::string& name, std::vector<std::string> overrides) {
   INFO(name << " " << fmt::format("{}", fmt::join(overrides, " ")));
   const TemporaryFolder output;

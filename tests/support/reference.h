@@ -4,11 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "runtime/config/run_file.h"
+#include "runtime/train/plan.h"
 
 namespace autosp::testing {
 
 Path reference_run_file(const std::string& name);
+
+runtime::Plan reference_plan(const std::string& name, std::vector<std::string> overrides);
+
+/// Adds the smallest budget that has a plan, times `slack`.
+std::vector<std::string> with_tight_budget(const std::string& name, std::vector<std::string> overrides,
+                                           double slack = 1);
 
 /// Trains the case with `overrides`, and checks each step, step 1's gradients where they were recorded, and the final
 /// weights, to the tolerances of tests/reference/README.md.

@@ -6,16 +6,25 @@
 #include <cstring>
 #include <random>
 
+#include <dlfcn.h>
+
 #include "dsl/support/check.h"
+#include "dsl/support/library.h"
 #include "dsl/support/numbers.h"
 #include "runtime/device/cpu/cpu_platform.h"
 
 namespace autosp::testing {
 
+void forget_simulated_faults() {
+  void* simulator = dlopen((dsl_library().parent_path() / "libautosp_sim.so").c_str(), RTLD_NOW);
+  reinterpret_cast<void (*)()>(dlsym(simulator, "autospSimForgetFaults"))();
+}
+
 TestDevice gpu_device(runtime::Driver driver, int arch) {
   return {fmt::format("{} sm_{}", driver == runtime::Driver::real ? "cuda" : "cuda-sim", arch),
           {.arch = arch},
           [driver](const runtime::Workload& workload, const Target& target) {
+            if (driver == runtime::Driver::simulator) forget_simulated_faults();
             return runtime::make_cuda_platform(workload, target, driver);
           }};
 }
@@ -32,6 +41,12 @@ const std::vector<TestDevice>& test_devices() {
     if (const char* only = std::getenv("AUTOSP_TEST_DEVICE")) {
       std::erase_if(all, [&](const TestDevice& device) { return device.kind() != only; });
       if (all.empty()) input_error("AUTOSP_TEST_DEVICE is {}, but there is no such device here", only);
+    }
+    if (const char* arch = std::getenv("AUTOSP_TEST_ARCH")) {
+      std::erase_if(all, [&](const TestDevice& device) {
+        return device.kind() == "cuda-sim" && device.name != fmt::format("cuda-sim {}", arch);
+      });
+      if (all.back().kind() == "cuda") all.back() = gpu_device(runtime::Driver::real, std::stoi(arch + 3));
     }
     return all;
   }();

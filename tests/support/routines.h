@@ -26,10 +26,13 @@ struct TestDevice {
   std::string kind() const { return name.substr(0, name.find(' ')); }
 };
 
+/// A fault lasts as long as its process, on the simulator as on a GPU. A test device starts without one.
+void forget_simulated_faults();
+
 TestDevice gpu_device(runtime::Driver driver, int arch);
 
 /// The devices that every kernel is tested on: the CPU, the simulator if it is built, and a GPU if there is one.
-/// AUTOSP_TEST_DEVICE keeps only those of one kind.
+/// AUTOSP_TEST_DEVICE keeps only those of one kind, and AUTOSP_TEST_ARCH says what to compile a GPU's kernels for.
 const std::vector<TestDevice>& test_devices();
 
 /// Runs the kernels in order and returns all buffers. Throws if a kernel wrote between two of them.

@@ -129,8 +129,10 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
   function->setConvergent();
   function->addFnAttr("nvvm.reqntid", std::to_string(kernel.threads));
-  // ptxas ignores setmaxnreg in a kernel without a bound.
-  if (!program.producer.empty()) function->addFnAttr("nvvm.maxnreg", std::to_string(registers_at_launch(program)));
+  // Unless it is told that one block on a multiprocessor will do, ptxas may spill a large kernel down to 32 registers.
+  function->addFnAttr("nvvm.minctasm", "1");
+  // It ignores setmaxnreg in a kernel without a bound.
+  if (kernel.least_registers > 0) function->addFnAttr("nvvm.maxnreg", std::to_string(kernel.least_registers));
   for (llvm::Argument& map : llvm::drop_begin(function->args(), program.parameters.size())) {
     // A CUtensorMap by value. Unless it is a grid constant, LLVM copies it to local memory, which TMA cannot read.
     llvm::AttrBuilder attributes(module.getContext());
@@ -148,6 +150,7 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
 
   builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   Thread thread(program, builder, shared);
+  initialize_mbarriers(thread);
   if (program.producer.empty()) {
     emit_steps(thread, program.steps);
   } else {
@@ -170,10 +173,11 @@ void use_short_pointers() {
 PtxKernel emit_ptx(const Program& program, const Target& target) {
   use_short_pointers();
   // A driver compiles PTX for any later GPU, unless it is for sm_90a. Every CUDA 12 driver reads PTX 8.0.
-  const char* processor = target.is_hopper() ? "sm_90a" : target.arch > 90 ? "sm_90" : "sm_80";
+  const char* processor = target.is_hopper() ? "sm_90a" : target.arch >= 90 ? "sm_90" : "sm_80";
   const Machine machine("nvptx64-nvidia-cuda", processor, "+ptx80");
   PtxKernel kernel{.entry = entry_name(program.name),
                    .threads = program.threads() + (program.producer.empty() ? 0 : kGroupWarps * kLanes),
+                   .least_registers = program.producer.empty() ? 0 : registers_at_launch(program),
                    .shared_bytes = program.shared_bytes,
                    .tensor_maps = program.tensor_maps};
   llvm::LLVMContext context;

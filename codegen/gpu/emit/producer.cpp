@@ -60,16 +60,22 @@ int registers_at_launch(const Program& program) {
   return alone ? 168 : 128;
 }
 
-void emit_roles(Thread& thread, llvm::function_ref<void()> producer, llvm::function_ref<void()> consumers) {
+// The first meeting, with the fence before it, shows them to the other threads and to TMA.
+void initialize_mbarriers(Thread& thread) {
   Builder& b = thread.builder;
-  const Program& program = thread.program;
+  const std::vector<int>& arrivals = thread.program.mbarriers;
+  if (arrivals.empty()) return;
   emit_if(b, b.CreateIsNull(thread.number()), [&] {
-    for (int i = 0; i < std::ssize(program.mbarriers); ++i) {
-      thread.assembly(fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", program.mbarriers[i]), {},
+    for (int i = 0; i < std::ssize(arrivals); ++i) {
+      thread.assembly(fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", arrivals[i]), {},
                       {mbarrier_at(thread, i, b.getInt32(0))});
     }
   });
-  // The first meeting, with the fence before it, shows them to the other threads and to TMA.
+}
+
+void emit_roles(Thread& thread, llvm::function_ref<void()> producer, llvm::function_ref<void()> consumers) {
+  Builder& b = thread.builder;
+  const Program& program = thread.program;
   const int groups = program.warps / kGroupWarps;
   const int at_launch = registers_at_launch(program);
   const int registers = std::min(kMostRegisters, at_launch + (at_launch - kProducerRegisters) / groups);
@@ -89,7 +95,8 @@ void emit_roles(Thread& thread, llvm::function_ref<void()> producer, llvm::funct
 }
 
 void emit_meet(Thread& thread) {
-  thread.assembly(fmt::format("bar.sync {}, {};", int{kProducerBarrier}, thread.program.threads() + kLanes), {}, {});
+  const int threads = thread.program.threads() + (thread.program.producer.empty() ? 0 : kLanes);
+  thread.assembly(fmt::format("bar.sync {}, {};", int{kProducerBarrier}, threads), {}, {});
 }
 
 // The loop is inside the assembly, so that LLVM sees one basic block.
@@ -115,7 +122,10 @@ void emit_fill(Thread& thread, const Step& step) {
   for (const Id ring : step.results) bytes += thread.place(ring).shared.bytes();
   llvm::Value* slot = thread.at(step.operands[0]);
   llvm::Value* mbarrier = mbarrier_at(thread, step.integer, slot);
-  emit_if(thread.builder, elect(thread.builder), [&] {
+  Builder& b = thread.builder;
+  llvm::Value* starts = elect(b);
+  if (thread.program.producer.empty()) starts = b.CreateAnd(starts, b.CreateIsNull(thread.warp()));
+  emit_if(b, starts, [&] {
     thread.assembly(fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {};", bytes), {}, {mbarrier});
     for (const Step& copy : step.body) copy_boxes(thread, copy, slot, mbarrier);
   });

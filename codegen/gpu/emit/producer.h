@@ -8,7 +8,9 @@ namespace autosp::codegen::gpu {
 /// The registers that each thread is launched with, before the producer's group gives most of its own away.
 int registers_at_launch(const Program& program);
 
-/// Sets the mbarriers up, and parts the producer from the consumers.
+void initialize_mbarriers(Thread& thread);
+
+/// Parts the producer from the consumers.
 void emit_roles(Thread& thread, llvm::function_ref<void()> producer, llvm::function_ref<void()> consumers);
 
 void emit_meet(Thread& thread);

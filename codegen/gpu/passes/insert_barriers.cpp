@@ -31,6 +31,7 @@ class Hazards {
         history.clear();
         continue;
       }
+      if (step.action == Action::fill) continue;
       // A copy's bytes count as written by the wait for it, which itself need wait for no other thread.
       step.after_barrier = step.action != Action::wait && std::ranges::any_of(history, [&](const Earlier& earlier) {
                              return clash_in_shared(*earlier.step, step) || clash_in_global(earlier, step);

@@ -15,8 +15,9 @@ void check_limits(const tile::Kernel& kernel);
 /// Assigns layouts, and spells out how each value reaches its users. Every copy is waited for at once.
 Program lower(const tile::Kernel& kernel, const Target& target);
 
-/// In outermost loops with several stages and a wgmma, gives the copies that TMA can do to a producer warp.
-void specialize_warps(Program& program);
+/// In outermost loops with several stages and a wgmma, gives the copies that TMA can do to a producer warp. Without
+/// a producer, the first of the kernel's own warps starts them.
+void specialize_warps(Program& program, bool with_producer);
 
 /// In loops with several stages, starts the other copies iterations ahead, into rings.
 void pipeline_loops(Program& program);

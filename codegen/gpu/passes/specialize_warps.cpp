@@ -6,6 +6,8 @@
 //   for i: await(empty); fill(full) { copies }   for i: await(full); ... read the slot ...; release(empty)
 //
 // They meet before each loop, so the rings can take memory that the consumers have been using for something else.
+// Without warp specialization the consumers run the producer's loop themselves, a piece after each of their iterations.
+#include <map>
 #include <set>
 #include <span>
 
@@ -55,9 +57,22 @@ std::optional<TensorMap> tensor_map_for(const Program& program, const Step& copy
                    lines == 1 ? kVectorBytes : shared.row_bytes};
 }
 
+/// Gives new ids to the scalars that `step` defines, so that it can stand beside its original.
+void rename(Program& program, Step& step, std::map<Id, Id>& names) {
+  const auto use = [&](Id& id) { id = names.contains(id) ? names[id] : id; };
+  const auto define = [&](Id& id) {
+    if (!program.places[id].buffer) id = names[id] = program.add(program.places[id]);
+  };
+  std::ranges::for_each(step.operands, use);
+  std::ranges::for_each(step.arguments, define);
+  for (Step& inner : step.body) rename(program, inner, names);
+  std::ranges::for_each(step.yields, use);
+  std::ranges::for_each(step.results, define);
+}
+
 class Specializer {
  public:
-  explicit Specializer(Program& program) : program_(program) {}
+  Specializer(Program& program, bool with_producer) : program_(program), with_producer_(with_producer) {}
 
   void run() {
     // Parameters may overlap, so after a store the producer might not read the scalars that the consumers have read.
@@ -147,6 +162,31 @@ class Specializer {
     return slot;
   }
 
+  /// Runs `feeding` ahead of `loop` in the same warps: until all slots but one are full, and then once an iteration.
+  void interleave(Step& loop, const Step& feeding) {
+    LoopEditor editor(program_, loop);
+    const Id to = loop.operands[tile::kTo];
+    // Iterations [first, end), counted from `index`. Returns the slot and the parity that follow them.
+    const auto feed = [&](std::vector<Step>& out, Id index, int first, int end, std::vector<Id> carried) {
+      const auto ahead = [&](int iterations) {
+        const Id left = editor.scalar(out, Opcode::sub, {to, index});
+        const Id distance = editor.scalar(out, Opcode::min, {left, editor.constant(out, iterations * loop.integer)});
+        return editor.scalar(out, Opcode::add, {index, distance});
+      };
+      Step piece = feeding;
+      std::map<Id, Id> names;
+      rename(program_, piece, names);
+      carried.insert(carried.begin(), {ahead(first), ahead(end)});
+      piece.operands = std::move(carried);
+      return out.emplace_back(std::move(piece)).results;
+    };
+    std::vector<Id> carried = feed(consumers_, loop.operands[tile::kFrom], 0, loop.stages - 1,
+                                   {feeding.operands.begin() + tile::kFirstCarried, feeding.operands.end()});
+    for (Id& id : carried) id = editor.carry(id);
+    for (const Id id : feed(loop.body, loop.arguments[0], loop.stages - 1, loop.stages, carried))
+      loop.yields.push_back(id);
+  }
+
   void split(Step& loop) {
     Step feeding{.action = Action::loop,
                  .operands = {loop.operands[tile::kFrom], loop.operands[tile::kTo]},
@@ -183,11 +223,13 @@ class Specializer {
     for (const Id ring : fill.results) program_.buffers[*program_.places[ring].buffer].slot = slot;
     consumers_.push_back(meet);
     // A new mbarrier acts as if a phase of parity 1 had just ended, so the first round does not wait.
-    go_round(feeding, producer_, empty, 1, std::move(fill));
+    go_round(feeding, with_producer_ ? producer_ : consumers_, empty, 1, std::move(fill));
+    if (!with_producer_) return interleave(loop, feeding);
     producer_.insert(producer_.end(), {meet, feeding});
   }
 
   Program& program_;
+  bool with_producer_;
   std::vector<Step> producer_;
   std::vector<Step> consumers_;
   /// The scalars that the producer can work out.
@@ -196,10 +238,10 @@ class Specializer {
 
 }  // namespace
 
-void specialize_warps(Program& program) {
+void specialize_warps(Program& program, bool with_producer) {
   // Both call the driver's functions, and ptxas then ignores setmaxnreg.
   const auto calls = [](const Step& step) { return step.action == Action::print || step.action == Action::check; };
-  if (program.warps <= 2 * kGroupWarps && !has_step(program.steps, calls)) Specializer(program).run();
+  if (program.warps <= 2 * kGroupWarps && !has_step(program.steps, calls)) Specializer(program, with_producer).run();
 }
 
 }  // namespace autosp::codegen::gpu

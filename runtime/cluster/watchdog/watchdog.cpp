@@ -21,6 +21,7 @@ using State = Vitals::State;
 
 /// For silence, and for work whose own limit is less.
 constexpr double kDefaultSeconds = 60;
+constexpr double kStoppingSeconds = 20;
 constexpr auto kTick = 100ms;
 /// While the run ends.
 constexpr auto kQuickTick = 10ms;
@@ -113,7 +114,7 @@ Pulse Watchdog::take_pulse() const {
     pulse.limit =
         std::max({pulse.limit, terms.least_seconds, timeout_.value_or(std::max(terms.seconds, kDefaultSeconds))});
     if (terms.waits) {
-      pulse.state = std::max(pulse.state, State::waiting);
+      if (!terms.stopping) pulse.state = std::max(pulse.state, State::waiting);
       continue;
     }
     if (pulse.state != State::watched || position < pulse.position) {
@@ -125,6 +126,10 @@ Pulse Watchdog::take_pulse() const {
     if (position != pulse.position || terms.rank < 0) continue;
     if (pulse.behind_count < std::ssize(pulse.behind)) pulse.behind[pulse.behind_count] = terms.rank;
     ++pulse.behind_count;
+  }
+  if (std::ranges::any_of(watches_, [](const Watch* watch) { return watch->terms_.stopping; })) {
+    pulse.progress = 0;
+    pulse.limit = std::min(pulse.limit, kStoppingSeconds);
   }
   std::sort(pulse.behind.begin(), pulse.behind.begin() + std::min<int>(pulse.behind_count, pulse.behind.size()));
   return pulse;

@@ -33,6 +33,9 @@ class Watch {
     double least_seconds = 0;
     /// It does nothing but wait for other processes.
     bool waits = false;
+    /// The run has failed. Then all watched work has only seconds to end, however it moves. With `waits`, work that is
+    /// not watched keeps its time.
+    bool stopping = false;
     /// See Device::exchange_marks.
     const volatile uint32_t* marks = nullptr;
   };

@@ -41,7 +41,7 @@ namespace {
 int64_t workspace_bytes(int arch) { return int64_t{arch >= 90 ? 32 : 4} << 20; }
 
 /// Null if there is none. Like the driver, it is never unloaded.
-std::unique_ptr<const CublasApi> load_cublas(const CudaApi& api, Driver driver) {
+std::unique_ptr<const CublasApi> load_cublas(Driver driver) {
   const auto load = [](const char* file) { return dlopen(file, RTLD_NOW | RTLD_LOCAL); };
   void* library = nullptr;
   if (const char* given = std::getenv("AUTOSP_CUBLAS"); given && *given) {
@@ -51,7 +51,7 @@ std::unique_ptr<const CublasApi> load_cublas(const CudaApi& api, Driver driver) 
   } else if (driver == Driver::real) {
     // NVIDIA's library would go past the simulator to the real driver, which must be as new as its major version.
     int version = 0;
-    api.cuDriverGetVersion(&version);
+    CudaApi::of(driver).cuDriverGetVersion(&version);
     for (int major = version / 1000; major >= 12 && !library; --major) {
       library = load(fmt::format("libcublas.so.{}", major).c_str());
     }
@@ -65,10 +65,11 @@ Operation operation(bool transposed) { return transposed ? Operation::transposed
 
 }  // namespace
 
-Cublas::Cublas(const CudaApi& api, Driver driver, const Gpu& gpu) : gpu_(gpu), library_(load_cublas(api, driver)) {
+Cublas::Cublas(const Rank& rank) : context_(rank.context()), library_(load_cublas(context_.driver())) {
   ensure(library_ != nullptr, "a kernel is given to cuBLAS, which is not installed");
   const CublasApi& blas = *library_;
-  const int arch = api.arch(gpu.device());
+  const CudaApi& api = context_.api();
+  const int arch = api.arch(context_.device());
   CUdeviceptr workspace = 0;
   api.cuMemAlloc(&workspace, workspace_bytes(arch));
   workspace_.reset(reinterpret_cast<void*>(workspace),
@@ -78,12 +79,12 @@ Cublas::Cublas(const CudaApi& api, Driver driver, const Gpu& gpu) : gpu_(gpu), l
   blas.check("cublasCreate", blas.create(&handle));
   handle_.reset(handle, blas.destroy);
   // In this order: setting the stream forgets the workspace.
-  blas.check("cublasSetStream", blas.set_stream(handle, gpu.stream(Stream::compute)));
+  blas.check("cublasSetStream", blas.set_stream(handle, rank.stream(Stream::compute)));
   blas.check("cublasSetWorkspace", blas.set_workspace(handle, workspace_.get(), workspace_bytes(arch)));
   blas.check("cublasSetMathMode", blas.set_math_mode(handle, MathMode::disallow_reduced_precision_reduction));
 }
 
-Cublas::~Cublas() { gpu_.enter_to_release(); }
+Cublas::~Cublas() { context_.enter_to_release(); }
 
 // To cuBLAS a row-major matrix is its own transpose, so it is asked for out^T = b^T a^T.
 void Cublas::multiply(const kernels::MatmulShape& shape, DType result, std::span<const Address> addresses) const {
@@ -106,7 +107,7 @@ void Cublas::multiply(const kernels::MatmulShape& shape, DType result, std::span
 
 std::optional<CublasFacts> find_cublas(Driver driver, int arch) {
   using cuda::Property;
-  const auto blas = cuda::load_cublas(cuda::CudaApi(driver), driver);
+  const auto blas = cuda::load_cublas(driver);
   if (!blas) return std::nullopt;
   const auto get = [&](Property property) {
     int value = 0;

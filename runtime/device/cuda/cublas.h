@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "runtime/device/cuda/gpu.h"
+#include "runtime/device/cuda/rank.h"
 
 namespace autosp::runtime::cuda {
 
@@ -12,9 +12,9 @@ struct CublasApi;
 
 class Cublas {
  public:
-  /// Works on the GPU's compute stream, and allocates a workspace there. Throws if cuBLAS does not start. The context
+  /// Works on the rank's compute stream, and allocates a workspace there. Throws if cuBLAS does not start. The context
   /// must be current.
-  Cublas(const CudaApi& api, Driver driver, const Gpu& gpu);
+  explicit Cublas(const Rank& rank);
   Cublas(const Cublas&) = delete;
   ~Cublas();
 
@@ -22,7 +22,7 @@ class Cublas {
   void multiply(const kernels::MatmulShape& shape, DType result, std::span<const Address> addresses) const;
 
  private:
-  const Gpu& gpu_;
+  const Context& context_;
   std::unique_ptr<const CublasApi> library_;
   /// These release themselves, the handle first, even if the constructor throws.
   std::shared_ptr<void> workspace_;

@@ -1,306 +1,183 @@
 #include "runtime/device/cuda/cuda_platform.h"
 
-#include <array>
-#include <cstdlib>
-#include <numeric>
+#include <thread>
 
 #include "codegen/support/parallel.h"
-#include "dsl/support/check.h"
 #include "dsl/support/numbers.h"
-#include "runtime/device/cuda/cached_ptx.h"
-#include "runtime/device/cuda/communicators.h"
-#include "runtime/device/cuda/cublas.h"
-#include "runtime/device/cuda/kernel_arguments.h"
+#include "runtime/cluster/watchdog/watchdog.h"
+#include "runtime/device/cuda/compile_kernel.h"
+#include "runtime/device/cuda/cuda_device.h"
+#include "runtime/device/cuda/exchanger.h"
+#include "runtime/device/forms.h"
 #include "runtime/device/kernel_failures.h"
 
 namespace autosp::runtime {
 namespace cuda {
 namespace {
 
-/// Sets an environment variable while it lives.
-class Setting {
- public:
-  Setting(const char* name, const std::string& value) : name_(name) {
-    if (const char* before = std::getenv(name)) before_ = before;
-    setenv(name, value.c_str(), 1);
-  }
-  Setting(const Setting&) = delete;
-  ~Setting() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
-
-int count_gpus(const CudaApi& api) {
-  if (const CUresult result = api.cuInit.unchecked(0); result != CUDA_SUCCESS) {
-    input_error("the CUDA driver does not start: {}", api.library.explain(result));
-  }
-  int count = 0;
-  api.cuDeviceGetCount(&count);
-  return count;
-}
-
-std::optional<std::vector<int>> confinement;
-
-std::vector<int> own_ordinals(const CudaApi& api, Driver driver) {
-  std::vector<int> all(count_gpus(api));
-  std::iota(all.begin(), all.end(), 0);
-  return driver == Driver::real && confinement ? *confinement : all;
-}
-
-std::deque<Gpu> claim_gpus(const CudaApi& api, int ranks, const Target& target, Driver driver) {
-  std::deque<Setting> simulated;
-  if (driver == Driver::simulator) {
-    simulated.emplace_back("AUTOSP_SIM_DEVICES", std::to_string(ranks));
-    simulated.emplace_back("AUTOSP_SIM_ARCH", fmt::format("sm_{}", target.arch));
-  }
-  const std::vector<int> ordinals = own_ordinals(api, driver);
-  if (const int64_t count = std::ssize(ordinals); count < ranks) {
-    input_error("the run has {} ranks, but the driver sees {} GPUs. Lower hardware.ranks, or see CUDA_VISIBLE_DEVICES",
-                ranks, count);
-  }
-  std::deque<Gpu> gpus;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const int arch = api.arch(gpus.emplace_back(api, ordinals[rank]).device());
+std::vector<Context> claim_gpus(int count, const Target& target, Driver driver) {
+  std::vector<Context> gpus = open_contexts(driver, count, target.arch);
+  for (const Context& gpu : gpus) {
+    const int arch = gpu.api().arch(gpu.device());
     if (target.is_hopper() ? arch != target.arch : arch < target.arch) {
-      input_error("the run is compiled for sm_{}, but GPU {} is sm_{}. See hardware.arch", target.arch, ordinals[rank],
+      input_error("the run is compiled for sm_{}, but GPU {} is sm_{}. See hardware.arch", target.arch, gpu.ordinal(),
                   arch);
     }
   }
   return gpus;
 }
 
-struct CompiledKernel {
-  std::string name;
-  tile::Grid grid{};
-  std::vector<tile::Parameter> parameters;
-  /// If this is set, there is no code.
-  std::optional<kernels::MatmulShape> cublas;
-  codegen::PtxKernel code;
-};
-
-std::vector<CompiledKernel> compile_all(const Workload& workload, const Target& target, KernelFailures& failures) {
-  std::vector<CompiledKernel> compiled(workload.kernels.size());
-  codegen::parallel_for(std::ssize(compiled), [&](int64_t i) {
-    const tile::Kernel& kernel = workload.kernels[i];
-    const auto found = workload.substitutes.find(static_cast<int>(i));
-    const Substitute substitute = found == workload.substitutes.end() ? Substitute() : found->second;
-    compiled[i] = {kernel.name, kernel.grid, kernel.parameters, substitute.cublas};
-    if (substitute.cublas) return;
-    const Target own = substitute.arch != 0 ? Target{substitute.arch} : target;
-    failures.attempt(i, [&] { compiled[i].code = cached_ptx(kernel, own, kernel_cache()); });
-  });
-  return compiled;
+/// Returns what it has loaded.
+CompiledKernel compile_and_load(Gpu& gpu, const Workload& workload, int index, const Target& target) {
+  const tile::Kernel& kernel = workload.kernels[index];
+  Substitute substitute = workload.substitute_of(index);
+  for (;;) {
+    CompiledKernel compiled = compile_kernel(kernel, target, substitute);
+    try {
+      gpu.load(index, compiled);
+      return compiled;
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      const Form form = target.limited_to(substitute.form).form();
+      if (workload.on_failure != OnFailure::simplify || form == Form::plain) throw;
+      substitute.form = plainer_than(form);
+      fmt::print(stderr, "{}", replacement_warning(kernel.name, form, error.what()));
+    }
+  }
 }
 
-/// The platform owns everything, so that a rank that fails has nothing to release while its peers wait for it.
-class CudaPlatform final : public Platform {
+/// A rank among others.
+class PlatformDevice final : public CudaDevice {
  public:
-  CudaPlatform(const Workload& workload, const Target& target, Driver driver)
-      : driver_(driver),
-        api_(driver),
-        ranks_(Cluster::get().share_of(workload.ranks)),
-        gpus_(claim_gpus(api_, ranks_.count, target, driver)),
-        cublas_(ranks_.count),
-        failures_(workload),
-        kernels_(compile_all(workload, target, failures_)),
-        communicators_(driver, api_, ranks_, gpus_, workload.partitions),
-        arena_bytes_(workload.arena_bytes),
-        host_bytes_(workload.host_bytes),
-        events_(workload.events) {}
-
-  std::unique_ptr<Device> open(int rank) override;
-  void abort() override { communicators_.abort(); }
-
- private:
-  friend class CudaDevice;
-
-  void start_cublas(int rank, const CompiledKernel& kernel);
-
-  Driver driver_;
-  const CudaApi api_;
-  LocalRanks ranks_;
-  /// Here and below, ranks count from this process's first.
-  std::deque<Gpu> gpus_;
-  std::vector<std::unique_ptr<Cublas>> cublas_;  // by rank; null unless a kernel needs it
-  KernelFailures failures_;
-  std::vector<CompiledKernel> kernels_;
-  Communicators communicators_;
-  int64_t arena_bytes_;
-  int64_t host_bytes_;
-  int events_;
-};
-
-/// Work starts with a copy or a launch, and those make the context current: another platform on this thread may have
-/// closed since, and left none.
-class CudaDevice final : public Device {
- public:
-  CudaDevice(CudaPlatform& platform, int rank)
-      : platform_(platform), api_(platform.api_), gpu_(platform.gpus_[rank]), rank_(rank) {}
-
-  Address arena() const override { return gpu_.arena(); }
-
-  std::byte* host_arena() const override { return gpu_.host_arena(); }
-
-  void offload(std::byte* to, Address from, int64_t bytes) override {
-    api_.cuMemcpyDtoHAsync(to, from, bytes, gpu_.stream(Stream::to_host));
-  }
-
-  void reload(Address to, const std::byte* from, int64_t bytes) override {
-    api_.cuMemcpyHtoDAsync(to, from, bytes, gpu_.stream(Stream::to_device));
-  }
-
-  void upload(Address to, std::span<const std::byte> from) override {
-    gpu_.make_current();
-    if (!from.empty()) api_.cuMemcpyHtoDAsync(to, from.data(), from.size(), gpu_.stream(Stream::compute));
-    finish(Stream::compute);
-  }
-
-  void download(std::span<std::byte> to, Address from) override {
-    gpu_.make_current();
-    if (!to.empty()) api_.cuMemcpyDtoHAsync(to.data(), from, to.size(), gpu_.stream(Stream::compute));
-    finish(Stream::compute);
-  }
+  /// `index` counts from this process's first rank.
+  PlatformDevice(const CudaDevice& alone, const KernelFailures& failures, Exchanger& exchanger, int index)
+      : CudaDevice(alone), failures_(failures), exchanger_(exchanger), index_(index) {}
 
   void launch(int kernel, std::span<const Address> arguments) override {
-    gpu_.make_current();
-    platform_.failures_.check(kernel);
-    const auto& [name, grid, parameters, cublas, code] = platform_.kernels_[kernel];
-    ensure(arguments.size() == parameters.size(), "{} takes {} addresses, not {}", name, parameters.size(),
-           arguments.size());
-    if (cublas) return platform_.cublas_[rank_]->multiply(*cublas, parameters[2].dtype, arguments);
-    api_.cuLaunchKernel(gpu_.function(kernel), grid[0], grid[1], grid[2], code.threads, 1, 1, code.shared_bytes,
-                        gpu_.stream(Stream::compute), arguments_.bind(api_, code, arguments), nullptr);
+    failures_.check(kernel);
+    CudaDevice::launch(kernel, arguments);
   }
 
   // Exchanges run in the order of their issue even on different streams: two that a GPU could start in either order
   // can deadlock.
   void exchange_all(std::span<const Exchange> parts, Stream stream) override {
-    if (exchanging_ && exchanging_ != stream) api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.exchanged(), 0);
+    if (exchanging_ && exchanging_ != stream) api_.cuStreamWaitEvent(rank_.stream(stream), rank_.exchanged(), 0);
     mark(stream);
-    platform_.communicators_.exchange(rank_, parts, gpu_.stream(stream));
+    exchanger_.exchange(index_, {&rank_, parts, rank_.stream(stream)});
     mark(stream);
-    api_.cuEventRecord(gpu_.exchanged(), gpu_.stream(stream));
     exchanging_ = stream;
   }
 
-  void record(int event, Stream stream) override { api_.cuEventRecord(gpu_.event(event), gpu_.stream(stream)); }
-  void wait(int event, Stream stream) override { api_.cuStreamWaitEvent(gpu_.stream(stream), gpu_.event(event), 0); }
-
-  void synchronize() override {
-    for (int stream = 0; stream < kStreams; ++stream) finish(static_cast<Stream>(stream));
-  }
-
-  double seconds_between(int start_event, int end_event) override {
-    float milliseconds = 0;
-    api_.elapsed_time(&milliseconds, gpu_.event(start_event), gpu_.event(end_event));
-    return milliseconds / 1e3;
-  }
-
-  const volatile uint32_t* exchange_marks() const override { return gpu_.marks(); }
+  const volatile uint32_t* exchange_marks() const override { return rank_.marks(); }
 
  private:
+  /// An aborted exchange ends like any other, but its results are garbage.
+  void check() const override { exchanger_.check(); }
+
   /// Marks only help to tell whose fault a stall is, so a driver that does not support them is no reason to stop.
   void mark(Stream stream) {
-    const CUresult result =
-        api_.cuStreamWriteValue32.unchecked(gpu_.stream(stream), reinterpret_cast<Address>(gpu_.marks()), ++marks_, 0);
+    const CUresult result = api_.cuStreamWriteValue32.unchecked(rank_.stream(stream),
+                                                                reinterpret_cast<Address>(rank_.marks()), ++marks_, 0);
     if (result != CUDA_ERROR_NOT_SUPPORTED) api_.cuStreamWriteValue32.check(result);
   }
 
-  /// An aborted exchange ends like any other, but its results are garbage.
-  void finish(Stream stream) {
-    const CUresult result = api_.cuStreamSynchronize.unchecked(gpu_.stream(stream));
-    platform_.communicators_.check();
-    api_.cuStreamSynchronize.check(result);
-  }
-
-  CudaPlatform& platform_;
-  const CudaApi& api_;
-  const Gpu& gpu_;
-  int rank_;
-  KernelArguments arguments_;
+  const KernelFailures& failures_;
+  Exchanger& exchanger_;
+  int index_;
   /// The stream of the latest exchange.
   std::optional<Stream> exchanging_;
   uint32_t marks_ = 0;
 };
 
-// cuBLAS loads a kernel when it is first used, so each product is run once, on whatever the arena holds.
-void CudaPlatform::start_cublas(int rank, const CompiledKernel& kernel) {
-  const Gpu& gpu = gpus_[rank];
-  if (!cublas_[rank]) cublas_[rank] = std::make_unique<Cublas>(api_, driver_, gpu);
-  std::vector<Address> addresses;
-  int64_t offset = 0;
-  for (const tile::Parameter& parameter : kernel.parameters) {
-    addresses.push_back(gpu.arena() + offset);
-    offset += round_up(parameter.elements * bytes_of(parameter.dtype), 256);
+class CudaPlatform final : public Platform {
+ public:
+  CudaPlatform(const Workload& workload, const Target& target, Driver driver)
+      : local_(Cluster::get().share_of(workload.ranks)),
+        ranks_per_gpu_(workload.ranks_per_gpu),
+        sizes_{workload.arena_bytes, workload.host_bytes, workload.events},
+        kernels_(std::ssize(workload.kernels)),
+        contexts_(claim_gpus(local_.count / ranks_per_gpu_, target, driver)),
+        failures_(workload),
+        exchanger_(workload, target, local_, contexts_),
+        ranks_(local_.count) {
+    for (const Context& context : contexts_) gpus_.emplace_back(context, kernels_);
+    // The driver compiles a kernel's PTX for the first GPU, and has it in its cache for the others.
+    codegen::parallel_for(kernels_, [&](int64_t i) {
+      failures_.attempt(i, [&] {
+        const CompiledKernel kernel = compile_and_load(gpus_[0], workload, static_cast<int>(i), target);
+        for (size_t gpu = 1; gpu < gpus_.size(); ++gpu) gpus_[gpu].load(static_cast<int>(i), kernel);
+      });
+    });
   }
-  ensure(offset <= arena_bytes_, "the operands of {} are larger than the arena", kernel.name);
-  cublas_[rank]->multiply(*kernel.cublas, kernel.parameters[2].dtype, addresses);
-  api_.cuStreamSynchronize(gpu.stream(Stream::compute));
-}
 
-// Loading and allocating can deadlock against a peer that is already in a collective, so all ranks finish them first.
-std::unique_ptr<Device> CudaPlatform::open(int rank) {
-  rank -= ranks_.first;
-  Gpu& gpu = gpus_.at(rank);
-  gpu.make_current();
-  gpu.prepare(arena_bytes_, host_bytes_, events_);
-  for (int i = 0; i < std::ssize(kernels_); ++i) {
-    failures_.attempt(i, [&] { kernels_[i].cublas ? start_cublas(rank, kernels_[i]) : gpu.load(i, kernels_[i].code); });
-  }
-  communicators_.meet();
-  return std::make_unique<CudaDevice>(*this, rank);
-}
-
-GpuInventory take_inventory(const CudaApi& api, Driver driver) {
-  const std::vector<int> ordinals = own_ordinals(api, driver);
-  GpuInventory inventory{.count = static_cast<int>(ordinals.size()), .arch = INT32_MAX, .free_bytes = INT64_MAX};
-  if (inventory.count == 0) return {.reason = "the CUDA driver sees no GPU"};
-  api.cuDriverGetVersion(&inventory.driver_version);
-  for (const int ordinal : ordinals) {
-    const Gpu gpu(api, ordinal);
-    gpu.make_current();
-    inventory.free_bytes = std::min(inventory.free_bytes, gpu.free_bytes());
-    if (const int arch = api.arch(gpu.device()); arch < inventory.arch) {
-      std::array<char, 256> name{};
-      api.cuDeviceGetName(name.data(), name.size() - 1, gpu.device());
-      inventory.arch = arch;
-      inventory.name = name.data();
+  // Unpinning takes about a second for every 10 GB, and cannot hang. So it is not watched, and the ranks do it at once.
+  ~CudaPlatform() override {
+    {
+      const Watch watch("closing the devices", {.least_seconds = 60, .stopping = exchanger_.is_aborted()});
+      for (const Holdings& own : ranks_) {
+        if (own.rank) own.rank->drain();
+      }
+      exchanger_.disconnect();
+    }
+    std::vector<std::jthread> threads;
+    for (Holdings& own : ranks_) {
+      threads.emplace_back([&own] {
+        own.cublas.reset();
+        own.rank.reset();
+      });
     }
   }
-  return inventory;
-}
+
+  // Allocating can deadlock against a peer that is already in a collective, so all ranks finish that first.
+  std::unique_ptr<Device> open(int rank) override {
+    const int index = rank - local_.first;
+    const Gpu& gpu = gpus_.at(index / ranks_per_gpu_);
+    Holdings& own = ranks_[index];
+    own.rank = std::make_unique<Rank>(gpu.context(), sizes_);
+    for (int i = 0; i < kernels_; ++i) {
+      if (gpu.kernel(i).cublas) failures_.attempt(i, [&] { start_cublas(own, gpu.kernel(i)); });
+    }
+    exchanger_.meet();
+    return std::make_unique<PlatformDevice>(CudaDevice(gpu, *own.rank, own.cublas), failures_, exchanger_, index);
+  }
+
+  void abort() override { exchanger_.abort(); }
+
+ private:
+  struct Holdings {
+    std::unique_ptr<Rank> rank;
+    std::unique_ptr<Cublas> cublas;
+  };
+
+  // cuBLAS loads a kernel when it is first used, so each product is run once, on whatever the arena holds.
+  void start_cublas(Holdings& own, const CompiledKernel& kernel) const {
+    if (!own.cublas) own.cublas = std::make_unique<Cublas>(*own.rank);
+    std::vector<Address> addresses;
+    int64_t offset = 0;
+    for (const tile::Parameter& parameter : kernel.parameters) {
+      addresses.push_back(own.rank->arena() + offset);
+      offset += round_up(parameter.elements * bytes_of(parameter.dtype), 256);
+    }
+    ensure(offset <= sizes_.arena_bytes, "the operands of {} are larger than the arena", kernel.name);
+    own.cublas->multiply(*kernel.cublas, kernel.parameters[2].dtype, addresses);
+    own.rank->context().api().cuStreamSynchronize(own.rank->stream(Stream::compute));
+  }
+
+  LocalRanks local_;
+  int ranks_per_gpu_;
+  Rank::Sizes sizes_;
+  int64_t kernels_;
+  /// Here and below, GPUs and ranks count from this process's first.
+  std::vector<Context> contexts_;
+  std::deque<Gpu> gpus_;
+  KernelFailures failures_;
+  Exchanger exchanger_;
+  std::vector<Holdings> ranks_;
+};
 
 }  // namespace
 }  // namespace cuda
-
-GpuInventory find_gpus(Driver driver) {
-  try {
-    return cuda::take_inventory(cuda::CudaApi(driver), driver);
-  } catch (const std::runtime_error& error) {
-    return {.reason = error.what()};
-  }
-}
-
-std::vector<std::string> list_gpus() {
-  try {
-    const cuda::CudaApi api(Driver::real);
-    std::vector<std::string> names(cuda::count_gpus(api));
-    for (int ordinal = 0; ordinal < std::ssize(names); ++ordinal) {
-      CUdevice device = 0;
-      CUuuid uuid{};
-      api.cuDeviceGet(&device, ordinal);
-      api.cuDeviceGetUuid(&uuid, device);
-      for (const char byte : uuid.bytes) names[ordinal] += fmt::format("{:02x}", static_cast<uint8_t>(byte));
-    }
-    return names;
-  } catch (const std::runtime_error&) {
-    return {};  // find_gpus says why
-  }
-}
-
-void confine_to_gpus(const std::vector<int>& ordinals) { cuda::confinement = ordinals; }
 
 std::unique_ptr<Platform> make_cuda_platform(const Workload& workload, const Target& target, Driver driver) {
   return std::make_unique<cuda::CudaPlatform>(workload, target, driver);

@@ -6,6 +6,7 @@
 
 #include "codegen/gpu/compile.h"
 #include "runtime/device/cuda/libraries.h"
+#include "runtime/device/device.h"
 
 namespace autosp::runtime::cuda {
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "dsl/support/check.h"
 #include "dsl/support/library.h"
@@ -19,9 +20,15 @@ Library::Library(std::string file, std::string_view advice)
   if (!handle_) input_error("cannot load {}. {}", dlerror(), advice);
 }
 
+std::string Library::real_name() const {
+  const link_map* loaded = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  return std::filesystem::weakly_canonical(loaded->l_name).filename();
+}
+
 void* Library::find(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
-  if (!address) input_error("{} lacks {}: AutoSP needs a driver for CUDA 12.0 and NCCL 2.13, or later", file_, symbol);
+  if (!address) input_error("{} lacks {}: AutoSP needs a driver for CUDA 12.0 and NCCL 2.14, or later", file_, symbol);
   return address;
 }
 
@@ -44,6 +51,16 @@ std::string Library::explain(ncclResult_t result) const {
   const std::string_view detail = reinterpret_cast<decltype(&ncclGetLastError)>(find("ncclGetLastError"))(nullptr);
   const std::string kind = reinterpret_cast<decltype(&ncclGetErrorString)>(find("ncclGetErrorString"))(result);
   return detail.empty() ? kind : fmt::format("{}: {}", kind, detail);
+}
+
+const CudaApi& CudaApi::of(Driver driver) {
+  // Never destroyed, since GPUs are still closed when the process exits.
+  if (driver == Driver::real) {
+    static const CudaApi& real = *new CudaApi(Driver::real);
+    return real;
+  }
+  static const CudaApi& simulated = *new CudaApi(Driver::simulator);
+  return simulated;
 }
 
 CudaApi::CudaApi(Driver driver)

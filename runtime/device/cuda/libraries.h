@@ -1,5 +1,5 @@
 // The entry points of the CUDA driver and NCCL, typed by NVIDIA's headers and found with dlsym. Each throws
-// std::runtime_error when it fails. Only calls that CUDA 12.0 and NCCL 2.13 have are used.
+// std::runtime_error when it fails. Only calls that CUDA 12.0 and NCCL 2.14 have are used.
 #pragma once
 
 #include <stdexcept>
@@ -9,7 +9,7 @@
 #include <cudaTypedefs.h>
 #include <nccl.h>
 
-#include "runtime/device/cuda/cuda_platform.h"
+#include "runtime/device/cuda/inventory.h"
 
 namespace autosp::runtime::cuda {
 
@@ -18,6 +18,8 @@ class Library {
  public:
   Library(std::string file, std::string_view advice);
 
+  /// With links followed, so that the name ends in the version.
+  std::string real_name() const;
   void* find(const char* symbol) const;
   std::string explain(CUresult result) const;
   std::string explain(ncclResult_t result) const;
@@ -30,6 +32,10 @@ class Library {
 template <class Pointer>
 class Entry;
 
+inline bool succeeded(CUresult result) { return result == CUDA_SUCCESS; }
+/// A call on a non-blocking communicator goes on in the background, and a poll tells how it has ended.
+inline bool succeeded(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
+
 template <class Result, class... Args>
 class Entry<Result (*)(Args...)> {
  public:
@@ -38,7 +44,7 @@ class Entry<Result (*)(Args...)> {
 
   void operator()(Args... args) const { check(unchecked(args...)); }
   void check(Result result) const {
-    if (result != Result{}) throw std::runtime_error(std::string(name_) + " failed: " + library_.explain(result));
+    if (!succeeded(result)) throw std::runtime_error(std::string(name_) + " failed: " + library_.explain(result));
   }
 
   Result (*const unchecked)(Args...);
@@ -57,6 +63,8 @@ class Entry<Result (*)(Args...)> {
 // NOLINTEND(bugprone-macro-parentheses)
 
 struct CudaApi {
+  /// Loads the library on the first call.
+  static const CudaApi& of(Driver driver);
   explicit CudaApi(Driver driver);
   CudaApi(const CudaApi&) = delete;
 
@@ -75,6 +83,7 @@ struct CudaApi {
   AUTOSP_ENTRY(cuDevicePrimaryCtxRetain);
   AUTOSP_ENTRY(cuDevicePrimaryCtxRelease);
   AUTOSP_ENTRY(cuCtxSetCurrent);
+  AUTOSP_ENTRY(cuCtxGetStreamPriorityRange);
   AUTOSP_ENTRY(cuMemGetInfo);
   AUTOSP_ENTRY(cuMemAlloc);
   AUTOSP_ENTRY(cuMemFree);
@@ -86,10 +95,11 @@ struct CudaApi {
   AUTOSP_ENTRY(cuModuleLoadDataEx);
   AUTOSP_ENTRY(cuModuleUnload);
   AUTOSP_ENTRY(cuModuleGetFunction);
+  AUTOSP_ENTRY(cuFuncGetAttribute);
   AUTOSP_ENTRY(cuFuncSetAttribute);
   AUTOSP_ENTRY(cuTensorMapEncodeTiled);
   AUTOSP_ENTRY(cuLaunchKernel);
-  AUTOSP_ENTRY(cuStreamCreate);
+  AUTOSP_ENTRY(cuStreamCreateWithPriority);
   AUTOSP_ENTRY(cuStreamDestroy);
   AUTOSP_ENTRY(cuStreamSynchronize);
   AUTOSP_ENTRY(cuStreamWaitEvent);
@@ -105,22 +115,11 @@ struct NcclApi {
   explicit NcclApi(Driver driver);
   NcclApi(const NcclApi&) = delete;
 
-  /// Issues what `calls` calls as one operation.
-  template <class Calls>
-  void group(const Calls& calls) const {
-    ncclGroupStart();
-    try {
-      calls();
-    } catch (...) {
-      ncclGroupEnd.unchecked();
-      throw;
-    }
-    ncclGroupEnd();
-  }
-
   const Library library;
   AUTOSP_ENTRY(ncclGetUniqueId);
-  AUTOSP_ENTRY(ncclCommInitRank);
+  AUTOSP_ENTRY(ncclCommInitRankConfig);
+  AUTOSP_ENTRY(ncclCommGetAsyncError);
+  AUTOSP_ENTRY(ncclCommFinalize);
   AUTOSP_ENTRY(ncclCommDestroy);
   AUTOSP_ENTRY(ncclCommAbort);
   AUTOSP_ENTRY(ncclGroupStart);

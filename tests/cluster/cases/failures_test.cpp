@@ -7,6 +7,7 @@
 
 #include "tests/cluster/cases/job.h"
 #include "tests/support/catch.h"
+#include "tests/support/reference.h"
 
 using namespace autosp;
 using namespace autosp::testing;
@@ -132,7 +133,7 @@ TEST_CASE("failure: GPUs that will not do get one message") {
           {"NCCL", "", "--hardware.ranks=2", "Several GPUs need NCCL"},
           {"", "AUTOSP_SIM_ARCH=sm_75 ", "--hardware.ranks=2", "is sm_75, which is too old"},
           {"", "AUTOSP_SIM_MEMORY=1100000 AUTOSP_SIM_MEMORY_TAKEN=1000000 ",
-           "--hardware.ranks=2 --hardware.memory=1GiB", "but a GPU's free memory is 97.66 KiB"},
+           "--hardware.ranks=2 --hardware.memory=1GiB", "but beside NCCL's buffers a GPU's free memory is 0 B"},
           {"", "AUTOSP_SIM_DEVICES=2 ", "--hardware.ranks=4", " only "},
       }));
   const size_t processes = GENERATE(1, 2);
@@ -147,6 +148,38 @@ TEST_CASE("failure: GPUs that will not do get one message") {
   CHECK_THAT(outcome.errors, mentions(message));
 }
 
+TEST_CASE("failure: a broken link between processes ends the run, however long a step may take") {
+  const TemporaryFolder folder;
+  const std::string command = autosp_run(case_file("llama-prime-length") +
+                                         "--hardware.device=cuda-sim --hardware.ranks=4 --hardware.timeout=100000");
+  const Job::Outcome outcome = Job(folder, {command, "AUTOSP_SIM_LINK_DOWN=1:3 " + command}).wait();
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.errors, mentions("process 1 on ") && mentions("NCCL failed on its rank 3"));
+}
+
+TEST_CASE("failure: when NCCL cannot join processes that do not see each other's GPUs, the way out is given") {
+  const TemporaryFolder folder;
+  install(folder, "libcuda.so.1", true);
+  install(folder, "libnccl.so.2", true);
+  const std::string line = "AUTOSP_SIM_USE_VISIBLE_DEVICES=1 " + kOwnLibraries + autosp_run(case_file("llama"));
+  const Job::Outcome outcome =
+      Job(folder, {"CUDA_VISIBLE_DEVICES=0 " + line, "CUDA_VISIBLE_DEVICES=1 AUTOSP_SIM_LINK_DOWN=1:1 " + line}).wait();
+  CHECK(outcome.status != 0);
+  CHECK_THAT(outcome.errors, mentions("--gpus-per-node and not --gpus-per-task"));
+}
+
+TEST_CASE("cluster: ranks share the GPU of each process") {
+  const TemporaryFolder folder;
+  const std::string arguments = case_file("llama-prime-length") +
+                                "--hardware.device=cuda-sim --hardware.ranks_per_gpu=2 --plan.sequence=4 --plan.ring=2 "
+                                "--training.dtype=bfloat16 --output.dir=run --output.gradients=true";
+  const Job::Outcome outcome = Job(folder, times(2, autosp_run(arguments))).wait();
+  CHECK_THAT(outcome.out, mentions("4 ranks on 2 simulated GPUs"));
+  REQUIRE(outcome.status == 0);
+  check_reference_output(
+      read_run_file(reference_run_file("llama-prime-length"), {"--output.dir=" + (folder / "run").string()}));
+}
+
 TEST_CASE("cluster: processes divide a node's GPUs, and plan for the fullest") {
   const TemporaryFolder folder;
   install(folder, "libcuda.so.1", true);
@@ -159,7 +192,7 @@ TEST_CASE("cluster: processes divide a node's GPUs, and plan for the fullest") {
   const std::string plan = "plan " + case_file("llama");
   CHECK_THAT(run("", "", plan).out, mentions("4 GPUs (sm_80)"));
   CHECK_THAT(run("CUDA_VISIBLE_DEVICES=2 ", "CUDA_VISIBLE_DEVICES=3 ", plan).out, mentions("2 GPUs (sm_80)"));
-  CHECK_THAT(run("", "AUTOSP_SIM_MEMORY=2048 ", plan).errors, mentions("more than the 1.00 KiB there is"));
+  CHECK_THAT(run("", "AUTOSP_SIM_MEMORY=2048 ", plan).errors, mentions("more than the 0 B there is"));
   CHECK_THAT(run("CUDA_VISIBLE_DEVICES=2 ", "CUDA_VISIBLE_DEVICES=2 ", case_file("llama")).errors,
              mentions("more processes than GPUs"));
 

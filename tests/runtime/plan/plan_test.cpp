@@ -11,6 +11,7 @@
 #include "tests/support/files.h"
 #include "tests/support/plan_verifier.h"
 #include "tests/support/steps.h"
+#include "tests/support/variable.h"
 
 namespace autosp::testing {
 namespace {
@@ -19,7 +20,7 @@ void check_long_plan(const std::string& model, int64_t length, const std::string
   const RunFile run = read_run_file(source_dir() / "bench/workloads" / model / "model.toml",
                                     {fmt::format("--training.seq_len={}", length), setting});
   const runtime::Plan plan = plan_of(run);
-  CHECK(plan.device_bytes() <= int64_t{76} << 30);
+  CHECK(plan.device_bytes() <= int64_t{74} << 30);
   CHECK(plan.host_bytes() <= run.hardware.offload);
   CHECK_FALSE(plan.step.work.attention_recomputed);
   CHECK(plan.step.work.recomputed_flops <= 0.15 * plan.step.work.useful_flops);
@@ -120,6 +121,8 @@ TEST_CASE("simulated GPUs with exactly the planned memory complete a step, and w
   const runtime::Plan plan = plan_of(run);
   CHECK((plan.host_bytes() > 0) == (run.hardware.offload > 0));
   double loss = 0;
+  // A budget is what NCCL leaves.
+  const Variable nccl("AUTOSP_SIM_NCCL_MEMORY", "0");
   setenv("AUTOSP_SIM_MEMORY", std::to_string(plan.device_bytes()).c_str(), 1);
   CHECK_NOTHROW(loss = first_step(run, plan).metrics.loss);
   // Small random weights give every token about the same chance.

@@ -40,19 +40,6 @@ std::vector<Combination> all_combinations() {
   return all;
 }
 
-runtime::Plan plan_with(const std::string& name, Overrides overrides) {
-  overrides.insert(overrides.begin(), "--hardware.device=cpu");
-  return plan_of(read_run_file(reference_run_file(name), overrides));
-}
-
-/// Adds the smallest budget that has a plan, times `slack`.
-Overrides with_tight_budget(const std::string& name, Overrides overrides, double slack = 1) {
-  overrides.emplace_back("--hardware.memory=1");
-  const auto least = static_cast<double>(plan_with(name, overrides).device_bytes());
-  overrides.back() = fmt::format("--hardware.memory={:.0f}", least * slack);
-  return overrides;
-}
-
 /// Attention is recomputed at the very tightest, so the tightest budget without that is tried too.
 void check(const Combination& c) {
   for (const bool keep_attention : {false, true}) {
@@ -61,7 +48,7 @@ void check(const Combination& c) {
                         c.offload ? "--hardware.offload=1GiB" : "--hardware.offload=0"};
     if (keep_attention) overrides.emplace_back("--plan.recompute=sequence-aware");
     overrides = with_tight_budget(c.name, overrides);
-    CHECK((plan_with(c.name, overrides).host_bytes() > 0) == c.offload);
+    CHECK((reference_plan(c.name, overrides).host_bytes() > 0) == c.offload);
     check_reference(c.name, overrides);
   }
 }
@@ -88,7 +75,7 @@ TEST_CASE("plans: all of the reference runs at their tightest budgets", "[.][all
 TEST_CASE("plans: the baselines") {
   for (const std::string policy : {"pointwise", "layer"}) {
     const Overrides overrides{"--hardware.ranks=2", "--plan.recompute=" + policy, "--plan.tiling=false"};
-    const runtime::Plan plan = plan_with("mistral", overrides);
+    const runtime::Plan plan = reference_plan("mistral", overrides);
     CHECK(plan.step.work.attention_recomputed == (policy == "layer"));
     CHECK((plan.step.work.recomputed_flops > 0) == (policy == "layer"));
     check_reference("mistral", overrides);
@@ -98,7 +85,7 @@ TEST_CASE("plans: the baselines") {
 TEST_CASE("plans: gradients accumulate over data ranks, with their state on the host") {
   const Overrides overrides =
       with_tight_budget("llama-padded", {"--hardware.ranks=6", "--plan.sequence=2", "--hardware.offload=1GiB"});
-  CHECK(plan_with("llama-padded", overrides).step.passes == 2);
+  CHECK(reference_plan("llama-padded", overrides).step.passes == 2);
   check_reference("llama-padded", overrides);
 }
 
@@ -143,11 +130,11 @@ TEST_CASE("plans: a ring, ZeRO-3 and offload on simulated GPUs, with streams in 
                          "--hardware.offload=1GiB"};
   // The streams run side by side only if there is some room.
   Overrides overrides = with_tight_budget(name, pinned);
-  for (int growths = 1; !plan_with(name, overrides).step.choices.overlap; ++growths) {
+  for (int growths = 1; !reference_plan(name, overrides).step.choices.overlap; ++growths) {
     REQUIRE(growths < 10);
     overrides = with_tight_budget(name, pinned, std::pow(1.5, growths));
   }
-  CHECK(plan_with(name, overrides).host_bytes() > 0);
+  CHECK(reference_plan(name, overrides).host_bytes() > 0);
   setenv("AUTOSP_SIM_SEED", std::to_string(seed).c_str(), 1);
   check_reference(name, overrides);
   unsetenv("AUTOSP_SIM_SEED");

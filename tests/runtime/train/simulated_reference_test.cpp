@@ -46,4 +46,23 @@ TEST_CASE("reference: a ring of two simulated Hopper GPUs") {
       "llama-packed", "sm_90",
       {"--hardware.ranks=2", "--plan.sequence=2", "--plan.ring=2", "--hardware.attention_atomics=" + atomics});
 }
+
+namespace {
+
+void check_on_one_shared_gpu(const std::string& name) {
+  std::vector<std::string> overrides{"--hardware.ranks=4", "--hardware.ranks_per_gpu=4", "--plan.sequence=4"};
+  SECTION("Ulysses") { overrides.emplace_back("--plan.ring=1"); }
+  SECTION("a ring and ZeRO-3") { overrides.insert(overrides.end(), {"--plan.ring=4", "--plan.zero=3"}); }
+  check_simulated(name, "sm_90", overrides);
+}
+
+}  // namespace
+
+TEST_CASE("reference: four ranks share one simulated GPU") {
+  check_on_one_shared_gpu(GENERATE("llama", "llama-packed", "llama-prime-length"));
+}
+
+TEST_CASE("reference: four ranks share one simulated GPU, in the other cases", "[.slow-simulation]") {
+  check_on_one_shared_gpu(GENERATE("llama-9-heads", "llama-padded", "llama-prompt-masked", "llama-long"));
+}
 #endif

@@ -6,6 +6,7 @@
 #include "runtime/tune/samples.h"
 #include "tests/runtime/tune/tuning.h"
 #include "tests/support/catch.h"
+#include "tests/support/variable.h"
 
 using namespace autosp;
 using namespace autosp::runtime;
@@ -165,18 +166,32 @@ TEST_CASE("the tuner goes on after a GPU candidate that does not compile, or fau
   CHECK(verdict.chosen == "also sound");
 }
 
-TEST_CASE("in a trial, a kernel that the driver cannot load fails alone") {
+TEST_CASE("on an isolated device, a kernel that the driver cannot load fails alone") {
   const Kernel kernel = doubling({}).trace({.arch = 80}).kernels[0];
-  Workload workload{.kernels = {kernel, kernel}, .arena_bytes = 1 << 16, .substitutes = {{0, {.arch = 90}}}};
-  CHECK_THROWS_WITH(make_platform(DeviceKind::cuda_sim, workload, {.arch = 80})->open(0), mentions("cannot load"));
+  Workload workload{.kernels = {kernel, kernel}, .arena_bytes = 1 << 16};
+  workload.kernels[0].name = "refused";
+  const Variable defect("AUTOSP_SIM_DEFECT", "load:refused:");
+  CHECK_THROWS_WITH(make_platform(DeviceKind::cuda_sim, workload, {.arch = 80}), mentions("cannot load"));
 
-  workload.defer_failures = true;
-  const auto platform = make_platform(DeviceKind::cuda_sim, workload, {.arch = 80});
-  const auto device = platform->open(0);
+  const auto device = make_isolated_device(workload, {.arch = 80}, Driver::simulator);
   const std::vector<Address> arguments{device->arena(), device->arena() + (1 << 15)};
   CHECK_THROWS_WITH(device->launch(0, arguments), mentions("cannot load"));
   device->launch(1, arguments);
   CHECK_NOTHROW(device->synchronize());
+}
+
+TEST_CASE("a candidate that hangs, faults or is refused costs only itself") {
+  const auto [kind, cause] = GENERATE(table<std::string, std::string>(
+      {{"hang", "it hangs"}, {"fault", "CUDA_ERROR_ILLEGAL_ADDRESS"}, {"load", "cannot load"}}));
+  // Candidates are numbered in a trial.
+  const Variable defect("AUTOSP_SIM_DEFECT", kind + ":double_trial_1:");
+  Tuning tuning{DeviceKind::cuda_sim, {.arch = 80}, {{"sound", 0.1}, {"also sound", 0.5}}};
+  tuning.patience = 2;
+  const Verdict verdict = tuning.run(doubling({"also sound"})).at(0);
+  CHECK_THAT(cause_of(verdict, "sound"), mentions(cause));
+  CHECK(verdict.chosen == "also sound");
+  // This process can still use the GPU.
+  CHECK_NOTHROW(make_platform(DeviceKind::cuda_sim, {}, {.arch = 80})->open(0)->synchronize());
 }
 
 TEST_CASE("on the simulator the tuner checks candidates, and has no times") {
@@ -200,7 +215,7 @@ TEST_CASE("the tuner replaces a wrong Hopper kernel with the sm_80 one") {
   const Verdict verdict = tuning.run(wrong_on_hopper).at(0);
   CHECK_THAT(cause_of(verdict, "the default"), mentions("wrong"));
   CHECK(verdict.chosen == "the sm_80 kernel");
-  CHECK(tuning.workload.substitutes.at(0).arch == 80);
+  CHECK(tuning.workload.substitutes.at(0).form == Form::pipelined);
 }
 
 TEST_CASE("the tuner finds the library's candidates right on the simulator") {

@@ -18,6 +18,7 @@ struct Tuning {
   std::map<std::string, double> seconds;
   int64_t arena_bytes = INT64_MAX;
   int64_t spare_bytes = INT64_MAX;
+  double patience = runtime::TuneOptions().patience;
   TemporaryFolder cache_folder;
 
   // What the last run gave.
@@ -34,7 +35,8 @@ struct Tuning {
     runtime::DiskCache cache(cache_folder.path(), 1 << 20);
     runtime::TuneOptions options{.spare_bytes = spare_bytes,
                                  .cache = &cache,
-                                 .report = [&](const runtime::Verdict& verdict) { verdicts.push_back(verdict); }};
+                                 .report = [&](const runtime::Verdict& verdict) { verdicts.push_back(verdict); },
+                                 .patience = patience};
     if (!seconds.empty()) {
       options.clock = [&](runtime::Device&, const std::string& candidate, const auto& /*launch*/) {
         timed.insert(candidate);

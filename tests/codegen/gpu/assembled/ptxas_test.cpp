@@ -93,6 +93,36 @@ TEST_CASE("ptxas has the registers for the widest wgmma of any warp count", "[gp
   CHECK(assemble(ptx, 90).registers > 0);
 }
 
+TEST_CASE("each form of the library's kernels assembles, with its own features and no later ones", "[gpu]") {
+  const Form form = GENERATE(Form::plain, Form::pipelined, Form::wgmma, Form::tma);
+  // With the blocks of the last form, as when a kernel is replaced.
+  std::vector<tile::Kernel> kernels = attention_kernels(90, DType::bf16, 32768, 128);
+  kernels.push_back(matmul_kernel(90, {16384, 14336, 4096, DType::bf16, false, true}, Epilogue::gate));
+  for (const tile::Kernel& kernel : kernels) {
+    const std::string ptx = codegen::compile_ptx(kernel, {.arch = 90, .last_form = form}).ptx;
+    CAPTURE(form, kernel.name);
+    CHECK(assemble(ptx, 90).registers > 0);
+    CHECK((ptx.find("wgmma.mma_async") != std::string::npos) == (form >= Form::wgmma));
+    CHECK((ptx.find("cp.async.bulk.tensor") != std::string::npos) == (form >= Form::tma));
+    CHECK(ptx.find("setmaxnreg") == std::string::npos);
+  }
+}
+
+TEST_CASE("ptxas gives a kernel that must spill all the registers there are", "[gpu]") {
+  using namespace tile;
+  const View x(0, DType::f32, {4096, 4096});
+  const Kernel kernel = trace("large", {}, [&] {
+    Var first = x.load({0, 0}, {256, 128});
+    Var second = x.load({256, 0}, {256, 128});
+    for (const Tile k : range(0, 4096, 128)) {
+      first = first * second + x.load({512, k}, {256, 128});
+      second = second * first;
+    }
+    View(1, DType::f32, {256, 128}).store({0, 0}, first + second);
+  });
+  CHECK(assemble(codegen::compile_ptx(kernel, {.arch = 80}).ptx, 80).registers == 255);
+}
+
 TEST_CASE("ptxas accepts a loop of dots that prints and checks", "[gpu]") {
   using namespace tile;
   const int arch = GENERATE(80, 90);

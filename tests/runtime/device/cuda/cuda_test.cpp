@@ -21,6 +21,7 @@ constexpr int64_t kSecond = 1024;
 constexpr int64_t kThird = 2048;
 
 std::unique_ptr<Platform> simulate(const Workload& workload, int arch = 80) {
+  forget_simulated_faults();
   return make_cuda_platform(workload, {.arch = arch}, Driver::simulator);
 }
 
@@ -78,7 +79,9 @@ TEST_CASE("GPU collectives follow each group's order", "[cuda]") {
   const auto group_of = [&](int partition, int rank) {
     return *std::ranges::find_if(partitions[partition], [&](auto& group) { return std::ranges::count(group, rank); });
   };
-  const auto platform = simulate({.ranks = 4, .partitions = partitions, .arena_bytes = 4 * kSecond});
+  const int sharing = GENERATE(1, 2, 4);
+  const auto platform =
+      simulate({.ranks = 4, .partitions = partitions, .arena_bytes = 4 * kSecond, .ranks_per_gpu = sharing});
   auto results = on_each_rank(*platform, 4, [&](Device& device, int rank) {
     Numbers input(4 * kChunk);
     std::iota(input.begin(), input.end(), 16 * rank);
@@ -96,13 +99,33 @@ TEST_CASE("GPU collectives follow each group's order", "[cuda]") {
     return all;
   });
   for (int rank = 0; rank < 4; ++rank) {
-    CAPTURE(name_of(type), kind, rank);
+    CAPTURE(name_of(type), kind, sharing, rank);
     Numbers expected;
     for (const int partition : {0, 1, 2}) {
       std::ranges::copy(expected_of(kind, group_of(partition, rank), rank), std::back_inserter(expected));
     }
     CHECK(results[rank].get() == expected);
   }
+}
+
+TEST_CASE("ranks that share GPUs add up more than their staging buffer holds", "[cuda]") {
+  // Eight ranks on each GPU leave a sum of two terms under 3 MiB for each.
+  constexpr int64_t kLong = 750'001;
+  constexpr int64_t kBytes = 4 * kLong;
+  Partition pairs;
+  for (int rank = 0; rank < 8; ++rank) pairs.push_back({15 - rank, rank});
+  const auto platform = simulate({.ranks = 16, .partitions = {pairs}, .arena_bytes = 3 * kBytes, .ranks_per_gpu = 8});
+  auto results = on_each_rank(*platform, 16, [&](Device& device, int rank) {
+    std::vector<float> input(2 * kLong);
+    std::iota(input.begin(), input.end(), rank);
+    device.upload(device.arena(), std::as_bytes(std::span(input)));
+    device.exchange({Collective::reduce_scatter, 0, DType::f32, kLong, device.arena(), device.arena() + 2 * kBytes},
+                    Stream::compute);
+    Numbers sums = read(device, 2 * kBytes, kLong);
+    for (int64_t i = 0; i < kLong; ++i) sums[i] -= 15 + 2 * static_cast<double>(i + (rank < 8 ? kLong : 0));
+    return Numbers{distance(sums, Numbers(kLong))};
+  });
+  for (auto& result : results) CHECK(result.get() == Numbers{0});
 }
 
 TEST_CASE("events order kernels and exchanges across GPU streams", "[cuda]") {
@@ -127,8 +150,9 @@ TEST_CASE("events order kernels and exchanges across GPU streams", "[cuda]") {
 }
 
 TEST_CASE("a rank that fails stops the GPUs that wait for it", "[cuda]") {
-  const bool faults = GENERATE(false, true);
-  const auto platform = simulate({.ranks = 2, .kernels = {doubling()}, .partitions = {{{0, 1}}}, .arena_bytes = 4096});
+  const auto [faults, sharing] = GENERATE(table<bool, int>({{false, 1}, {true, 1}, {false, 2}}));
+  const auto platform = simulate(
+      {.ranks = 2, .kernels = {doubling()}, .partitions = {{{0, 1}}}, .arena_bytes = 4096, .ranks_per_gpu = sharing});
   auto results = on_each_rank(*platform, 2, [&](Device& device, int rank) {
     if (rank == 1 && !faults) throw std::runtime_error("the disk is full");
     const Address arena = device.arena();
@@ -162,7 +186,7 @@ TEST_CASE("GPUs are found, or the reason is given", "[cuda]") {
   const GpuInventory simulated = find_gpus(Driver::simulator);
   CHECK(simulated.count > 1);
   CHECK(simulated.arch == 80);
-  CHECK(simulated.free_bytes > 0);
+  CHECK(find_gpus(Driver::simulator, 1).count == 1);
   CHECK_FALSE(simulated.name.empty());
 
   const GpuInventory real = find_gpus(Driver::real);
