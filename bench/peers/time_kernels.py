@@ -1,11 +1,11 @@
-"""Time PyTorch's and Triton's kernels on the cases that autosp-bench has measured, and print all of them as a table.
+"""Time one peer's kernels on the cases that autosp-bench has measured, and print both as a table.
 
 Each is timed as autosp-bench does it: one call between two events, on inputs that are uniform in [-1, 1). The peers
 take matmuls and plain causal attention. Triton's kernels are those of triton_kernels.py, checked but not autotuned.
 """
 
 import argparse
-import importlib.util
+import importlib
 import json
 import os
 import statistics
@@ -21,6 +21,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 LEAST_SECONDS = 0.1
+# The exit status by which the bundle knows that the peer is not there.
+MISSING = 3
 # Of a result against PyTorch's, in the L2 norm: a few roundings to bf16.
 TOLERANCE = 2e-2
 
@@ -156,44 +158,46 @@ def mean_seconds(call: Call, device: str) -> float:
     return statistics.mean(times)
 
 
-def peers_on(device: str) -> dict[str, Callable[[Case], Call | None]]:
-    peers: dict[str, Callable[[Case], Call | None]] = {"SDPA, flash": partial(sdpa, SDPBackend.FLASH_ATTENTION)}
-    if device == "cuda":
-        peers["SDPA, cuDNN"] = partial(sdpa, SDPBackend.CUDNN_ATTENTION)
-    peers["cuBLAS" if device == "cuda" else "BLAS"] = blas
-    if importlib.util.find_spec("triton") and (device == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"):
-        peers["Triton" if device == "cuda" else "Triton, interpreted"] = triton
-    return peers
+PEERS: dict[str, Callable[[Case], Call | None]] = {
+    "flash": partial(sdpa, SDPBackend.FLASH_ATTENTION),
+    "cudnn": partial(sdpa, SDPBackend.CUDNN_ATTENTION),
+    "blas": blas,
+    "triton": triton,
+}
+
+
+def is_present(peer: str, device: str) -> bool:
+    if device == "cpu":
+        return peer in ("flash", "blas") or (peer == "triton" and os.environ.get("TRITON_INTERPRET") == "1")
+    return bool(torch.cuda.is_available() and (peer != "cudnn" or torch.backends.cudnn.is_available()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="what autosp-bench wrote to --benchmark_out")
+    parser.add_argument("--peer", choices=PEERS, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     options = parser.parse_args()
+    if not is_present(options.peer, options.device):
+        print(f"PyTorch {torch.__version__} has no {options.peer} on {options.device}")
+        sys.exit(MISSING)
 
-    peers = peers_on(options.device)
-    failures = []
-    print(f"TFLOP/s of useful work, with PyTorch {torch.__version__}. In brackets: AutoSP's speed over that peer's.\n")
-    print(f"| Case | AutoSP | {' | '.join(peers)} |\n{'|---' * (2 + len(peers))}|")
+    failed = False
+    print(f"TFLOP/s of useful work, with PyTorch {torch.__version__}.\n")
+    print(f"| Case | AutoSP | {options.peer} | AutoSP's speed over it |\n|---|---|---|---|")
     for ours in json.loads(options.results.read_text())["benchmarks"]:
-        if "FLOP" not in ours:
-            continue
         name = ours["name"].removesuffix("/manual_time")
-        flop = ours["FLOP"] * ours["real_time"] / 1e3
-        cells = [name, f"{ours['FLOP'] / 1e12:.3g}"]
-        for peer, prepare in peers.items():
-            try:
-                call = prepare(Case.named(name, options.device))
-                rate = flop / mean_seconds(call, options.device) if call else 0
-                cells.append(f"{rate / 1e12:.3g} ({ours['FLOP'] / rate:.2f})" if rate else "")
-            except Exception as error:  # Each peer refuses shapes in its own way, and the others are still wanted.
-                cells.append("failed")
-                failures.append(f"- {peer} on {name}: {type(error).__name__}: {str(error).partition(os.linesep)[0]}")
-        print(f"| {' | '.join(cells)} |", flush=True)
-    if failures:
-        print("", *failures, sep="\n")
-        sys.exit(1)
+        try:
+            call = PEERS[options.peer](Case.named(name, options.device))
+            if not call:
+                continue
+            rate = ours["FLOP"] * ours["real_time"] / 1e3 / mean_seconds(call, options.device)
+            theirs = f"{rate / 1e12:.3g} | {ours['FLOP'] / rate:.2f}"
+        except Exception as error:  # A peer refuses shapes in its own way, and the other cases are still wanted.
+            failed = True
+            theirs = f"failed | {type(error).__name__}: {str(error).partition(os.linesep)[0]}"
+        print(f"| {name} | {ours['FLOP'] / 1e12:.3g} | {theirs} |", flush=True)
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":
