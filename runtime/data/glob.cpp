@@ -1,7 +1,6 @@
 #include "runtime/data/glob.h"
 
 #include <set>
-#include <span>
 
 #include <fnmatch.h>
 
@@ -12,43 +11,66 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void match(const Path& path, std::span<const Path> parts, std::set<Path>& files) {
-  std::error_code error;
-  const Path place = path.empty() ? "." : path;
-  const bool is_folder = fs::is_directory(place, error);
-  if (parts.empty()) {
-    // What cannot be read, such as a broken link, is kept for the reader to report.
-    if (!is_folder) files.insert(path);
-    return;
-  }
-  if (!is_folder) return;
+using Paths = std::set<Path>;
 
-  const Path& part = parts.front();
-  const bool is_recursive = part == "**";
-  // A name that exists is meant as it is, brackets and all.
-  if (!is_recursive && fs::exists(fs::symlink_status(path / part, error))) {
-    match(path / part, parts.subspan(1), files);
-    return;
-  }
-  if (is_recursive) match(path, parts.subspan(1), files);
+/// No path that can be opened is longer.
+constexpr size_t kLongestPattern = 4096;
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path.empty() ? "." : path, ignored);
+}
+
+/// The entries of `folder` whose names match `part`.
+std::vector<Path> entries_like(const Path& folder, const Path& part) {
+  const Path place = folder.empty() ? "." : folder;
+  std::error_code error;
   const fs::directory_iterator entries(place, error);
   if (error) input_error("{}: cannot list this folder: {}", place.string(), error.message());
+  std::vector<Path> found;
   for (const fs::directory_entry& entry : entries) {
     const Path name = entry.path().filename();
-    if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) != 0 || (is_recursive && entry.is_symlink())) continue;
-    match(path / name, is_recursive ? parts : parts.subspan(1), files);
+    if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0) found.push_back(folder / name);
   }
+  return found;
+}
+
+void add_with_all_below(const Path& folder, Paths& found) {
+  if (!found.insert(folder).second) return;
+  for (const Path& entry : entries_like(folder, "*")) {
+    if (is_folder(entry) && !fs::is_symlink(entry)) add_with_all_below(entry, found);
+  }
+}
+
+/// One part of the pattern at a time, so that a path which several `**` reach is followed once.
+Paths step(const Paths& paths, const Path& part) {
+  Paths found;
+  for (const Path& path : paths) {
+    if (!is_folder(path)) continue;
+    if (std::error_code ignored; part == "**") {
+      add_with_all_below(path, found);
+    } else if (fs::exists(fs::symlink_status(path / part, ignored))) {
+      found.insert(path / part);  // A name that exists is meant as it is, brackets and all.
+    } else {
+      for (const Path& entry : entries_like(path, part)) found.insert(entry);
+    }
+  }
+  return found;
 }
 
 }  // namespace
 
 std::vector<Path> match_files(const Path& folder, const std::string& pattern) {
+  if (pattern.size() > kLongestPattern) {
+    input_error("the pattern of files that starts \"{:.40}\" is longer than {} bytes", pattern, kLongestPattern);
+  }
   const Path whole(pattern);
-  std::vector<Path> parts(whole.begin(), whole.end());
-  if (whole.filename() == "**") parts.emplace_back("*");
-  std::set<Path> files;
-  match(whole.is_absolute() ? Path() : folder, parts, files);
-  return {files.begin(), files.end()};
+  Paths paths{whole.is_absolute() ? Path() : folder};
+  for (const Path& part : whole) paths = step(paths, part);
+  if (whole.filename() == "**") paths = step(paths, "*");
+  // What cannot be read, such as a broken link, is kept for the reader to report.
+  std::erase_if(paths, is_folder);
+  return {paths.begin(), paths.end()};
 }
 
 }  // namespace autosp
