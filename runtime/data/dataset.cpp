@@ -6,7 +6,7 @@
 
 #include "dsl/support/check.h"
 #include "dsl/support/numbers.h"
-#include "runtime/data/glob.h"
+#include "runtime/data/data_files.h"
 #include "runtime/data/packing.h"
 #include "runtime/data/shuffle.h"
 #include "runtime/data/token_cache.h"
@@ -16,23 +16,6 @@ namespace autosp {
 namespace {
 
 constexpr int64_t kRecordsAtOnce = 4096;
-
-std::vector<Path> data_files(const RunFile& run, const RunFile::Files& given, const std::string& key) {
-  if (given.files.empty()) run.reject(key, "missing; name the data, such as [\"books/*.txt\"]");
-  std::vector<Path> files;
-  for (const std::string& pattern : given.files) {
-    const std::vector<Path> matches = match_files(given.folder, pattern);
-    const Path whole = given.folder / pattern;
-    if (std::error_code ignored; matches.empty() && is_directory(whole, ignored)) {
-      run.reject(key, fmt::format("\"{}\" is a folder; for all the files in it write \"{}\"", pattern,
-                                  (Path(pattern) / "**").string()));
-    }
-    if (matches.empty())
-      run.reject(key, fmt::format("no file matches {}", absolute(whole).lexically_normal().string()));
-    files.insert(files.end(), matches.begin(), matches.end());
-  }
-  return files;
-}
 
 /// Rounds up, but not for the last bit of a product such as 0.1 x 30.
 int64_t sequences_in_epochs(const RunFile& run, int64_t in_one) {
@@ -54,8 +37,8 @@ class Dataset::Contents {
         seed(mix_hash(0, run.training.seed)),
         shuffle(run.data.shuffle && use == Use::training),
         drops_long_chats(run.data.long_chats == "drop"),
-        files(use == Use::training ? data_files(run, run.data, key) : data_files(run, run.eval, key)),
-        cache(cached_tokens({files, codec, vocabulary}, log)),
+        files(use == Use::training ? training_files(run) : evaluation_files(run)),
+        cache(cached_tokens({files.paths, codec, vocabulary}, log)),
         packing(seq_len,
                 !run.data.packing ? Packing::Rule::alone
                 : shuffle         ? Packing::Rule::best_fit
@@ -84,11 +67,9 @@ class Dataset::Contents {
     }
   }
 
-  std::string place_of(const DocumentRecord& record) const { return record.place.in(files[record.file]); }
+  std::string place_of(const DocumentRecord& record) const { return record.place.in(files.paths[record.file]); }
 
-  bool is_long_chat(const DocumentRecord& record) const {
-    return record.kind == DocumentKind::chat && record.length > seq_len;
-  }
+  bool is_long_chat(const DocumentRecord& record) const { return has_prompt(record.kind) && record.length > seq_len; }
 
   int64_t kept_of(const DocumentRecord& record) const {
     return !is_long_chat(record) ? record.length : drops_long_chats ? 0 : seq_len;
@@ -114,7 +95,7 @@ class Dataset::Contents {
   uint64_t seed;
   bool shuffle;
   bool drops_long_chats;
-  std::vector<Path> files;
+  DataFiles files;
   CachedTokens cache;
   Packing packing;
   DataCounts counts;
@@ -133,10 +114,10 @@ class Dataset::Contents {
     });
     if (!first) return;
     input_error(
-        "{}: this chat has {} tokens, and training.seq_len is {}{}. Raise training.seq_len to {}, or set "
+        "{}: this {} has {} tokens, and training.seq_len is {}{}. Raise training.seq_len to {}, or set "
         "data.long_chats to \"drop\" or \"truncate\"",
-        place_of(*first), first->length, seq_len,
-        count > 1 ? fmt::format("; {} of {} are too long", counted(count, "chat"), key) : "", longest);
+        place_of(*first), first->kind == DocumentKind::chat ? "chat" : "row of a prompt and its answer", first->length,
+        seq_len, count > 1 ? fmt::format("; {} of {} are too long", counted(count, "chat"), key) : "", longest);
   }
 
   int64_t count_targets(const Piece& piece) const {
@@ -219,6 +200,7 @@ std::string Dataset::summary() const {
   mention(all.dropped, "long chat", "dropped");
   mention(all.truncated, "long chat", "truncated");
   mention(all.unanswered, "chat", "without a target");
+  mention(contents_->files.held_out, "file", "left out for eval.files");
   return text;
 }
 

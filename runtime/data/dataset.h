@@ -37,8 +37,8 @@ struct DataCounts {
   int64_t tokens = 0;
   int64_t targets = 0;
   int64_t split = 0;       ///< Texts and rows of ids that were cut into several documents.
-  int64_t dropped = 0;     ///< Chats.
-  int64_t truncated = 0;   ///< Chats.
+  int64_t dropped = 0;     ///< Chats, and ids with hidden labels.
+  int64_t truncated = 0;   ///< The same.
   int64_t unanswered = 0;  ///< Chats that are kept, but have no target.
 };
 

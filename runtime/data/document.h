@@ -12,7 +12,15 @@ constexpr int32_t kNoTarget = -100;
 constexpr bool is_target(int32_t label) { return label != kNoTarget; }
 
 /// Stored in the token cache.
-enum class DocumentKind : int16_t { text, ids, chat };
+enum class DocumentKind : int16_t {
+  text,
+  ids,
+  chat,
+  masked_ids,  ///< Ids of which some are hidden: a prompt and its answer, like a chat.
+};
+
+/// Whether cutting it into pieces would part an answer from what it answers.
+constexpr bool has_prompt(DocumentKind kind) { return kind == DocumentKind::chat || kind == DocumentKind::masked_ids; }
 
 struct Document {
   DocumentKind kind = DocumentKind::text;

@@ -28,7 +28,7 @@ constexpr size_t kLineWidth = 88;
 /// With byte tokens, a character takes up to four.
 constexpr size_t kMostTokensJoined = 4;
 
-constexpr std::array kKindNames{"text", "ids", "chat"};
+constexpr std::array kKindNames{"text", "ids", "chat", "ids"};
 
 using Ids = std::span<const int32_t>;
 
@@ -98,7 +98,7 @@ void print_tokens(const Document& document, const TextCodec* codec, std::FILE* o
 
 /// Ids are shown as numbers, unless there is a tokenizer that we can read.
 bool can_spell(DocumentKind kind, const TextCodec& codec) {
-  if (kind != DocumentKind::ids) return true;
+  if (kind == DocumentKind::text || kind == DocumentKind::chat) return true;
   try {
     codec.decode({});
     return codec.has_tokenizer();

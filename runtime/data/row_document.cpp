@@ -1,32 +1,15 @@
 #include "runtime/data/row_document.h"
 
 #include <algorithm>
-#include <array>
-
-#include <fmt/ranges.h>
 
 #include "dsl/support/check.h"
+#include "runtime/data/row_columns.h"
 #include "runtime/data/text_codec.h"
-#include "runtime/formats/json.h"
 
 namespace autosp {
 namespace {
 
 constexpr int64_t kByteValues = 256;
-constexpr size_t kKeysListed = 12;
-
-/// Columns by which other tools hide tokens or divide a row. To skip them like any other would train on wrong targets.
-constexpr std::array kMaskColumns{"attention_mask", "loss_mask", "completion_mask", "assistant_masks"};
-constexpr std::array kBoundaryColumns{"position_ids", "seq_lengths"};
-/// The same for a whole message.
-constexpr std::array kMessageMasks{"weight", "train", "training", "loss", "loss_mask"};
-/// Parts of a chat that other layouts keep beside its messages.
-constexpr std::array kMessageColumns{"system", "completion", "chosen"};
-/// Columns of other layouts for a chat: ShareGPT's, Alpaca's and TRL's.
-constexpr std::array kChatColumns{"conversations", "conversation", "instruction", "prompt"};
-
-bool has(const Json& row, const char* key) { return row.contains(key) && !row[key].is_null(); }
-bool is_on(const Json& flag) { return flag == 1 || flag == true; }
 
 Document from_text(const TextCodec::Stretch& stretch, const TextCodec& codec) {
   if (stretch.text.empty()) return {};
@@ -52,68 +35,41 @@ std::vector<int32_t> read_ids(const Json& row, const std::string& key, int64_t v
   return ids;
 }
 
-void refuse_foreign_columns(const Json& row) {
-  for (const char* key : kMaskColumns) {
-    if (has(row, key) && !std::all_of(row[key].begin(), row[key].end(), is_on)) {
-      input_error("{} is not supported; leave padding out, and hide tokens with -100 in \"labels\"", key);
-    }
+/// Whether the labels are those of the tokens `offset` further on, and not their own.
+bool is_shifted(const Document& document, int64_t offset) {
+  bool differs = false;
+  for (int64_t i = std::max<int64_t>(0, -offset); i < std::ssize(document.labels) - std::max<int64_t>(0, offset); ++i) {
+    if (!is_target(document.labels[i])) continue;
+    if (document.labels[i] != document.tokens[i + offset]) return false;
+    differs |= document.labels[i] != document.tokens[i];
   }
-  for (const char* key : kBoundaryColumns) {
-    if (has(row, key)) input_error("{} is not supported; give each document a row of its own", key);
-  }
-  if (has(row, "label") && row["label"].is_array()) input_error("\"label\" should be \"labels\"");
+  return differs;
 }
 
 Document from_ids(const Json& row, int64_t vocabulary) {
-  refuse_foreign_columns(row);
+  check_columns_beside_ids(row);
   Document document{DocumentKind::ids, read_ids(row, "input_ids", vocabulary)};
-  if (!has(row, "labels")) return document;
+  if (!has_column(row, "labels")) return document;
   document.labels = read_ids(row, "labels", vocabulary);
   if (document.labels.size() != document.tokens.size()) {
     input_error("there are {} labels for {} input_ids; give one for each, unshifted", document.labels.size(),
                 document.tokens.size());
   }
+  if (is_shifted(document, 1) || is_shifted(document, -1)) {
+    input_error(
+        "the labels are already shifted against input_ids; give them unshifted, so that each is its own token or -100");
+  }
+  // The first token is never a target, so to hide it says nothing.
+  if (document.labels.size() > 1 && !std::all_of(document.labels.begin() + 1, document.labels.end(), is_target)) {
+    document.kind = DocumentKind::masked_ids;
+  }
   if (document.labels == document.tokens) document.labels.clear();
   return document;
 }
 
-void refuse_message_masks(const Json& messages) {
-  for (size_t i = 0; messages.is_array() && i < messages.size(); ++i) {
-    const Json& message = messages[i];
-    for (const char* key : kMessageMasks) {
-      if (has(message, key) && has(message, "role") && is_on(message[key]) != (message["role"] == "assistant")) {
-        input_error(R"(message {}: "{}" is not supported; to choose the targets, give "input_ids" and "labels")", i + 1,
-                    key);
-      }
-    }
-  }
-}
-
-/// Some data sets repeat a message in a column of its own, which is harmless.
-void refuse_loose_messages(const Json& row) {
-  const Json& messages = row["messages"];
-  for (const char* key : kMessageColumns) {
-    const Json blank = "";
-    if (!has(row, key) || row[key] == blank || row[key] == messages) continue;
-    const auto repeats = [&](const Json& message) { return has(message, "content") && message["content"] == row[key]; };
-    if (std::none_of(messages.begin(), messages.end(), repeats)) {
-      input_error(R"("{}" would be left out of the chat; make it one of the "messages")", key);
-    }
-  }
-}
-
-[[noreturn]] void refuse_unknown_layout(const Json& row) {
-  std::vector<std::string> keys;
-  for (const auto& item : row.items()) {
-    if (keys.size() < kKeysListed) keys.push_back(describe(item.key()));
-  }
-  const bool is_chat = std::ranges::any_of(kChatColumns, [&](const char* key) { return row.contains(key); });
-  input_error(R"(expected "text", "messages" or "input_ids"; the row's keys are [{}]{})", fmt::join(keys, ", "),
-              is_chat ? R"(. Write a chat as {"messages": [{"role": "user", "content": "..."}, ...]})" : "");
-}
-
 void check_vocabulary(const Document& document, const TextCodec& codec, int64_t vocabulary) {
-  if (document.kind == DocumentKind::ids || document.tokens.empty()) return;
+  if (document.kind == DocumentKind::ids || document.kind == DocumentKind::masked_ids || document.tokens.empty())
+    return;
   if (!codec.has_tokenizer() && vocabulary < kByteValues) {
     input_error("text is read as bytes, which needs a vocab_size of at least {}, but the model's is {}", kByteValues,
                 vocabulary);
@@ -123,35 +79,38 @@ void check_vocabulary(const Document& document, const TextCodec& codec, int64_t 
   }
 }
 
-bool is_chat(const Json& row) { return has(row, "messages") && !has(row, "input_ids"); }
+bool is_chat(const Json& row) { return has_column(row, "messages") && !has_column(row, "input_ids"); }
 
-Document from_json(const Json& row, const OrderedJson& chat, const TextCodec& codec, int64_t vocabulary) {
+std::vector<Document> from_json(const Json& row, const OrderedJson& chat, const TextCodec& codec, int64_t vocabulary) {
   if (!row.is_object()) input_error("the row is {}; expected an object", describe(row));
-  if (has(row, "input_ids")) return from_ids(row, vocabulary);
+  if (has_column(row, "input_ids")) return {from_ids(row, vocabulary)};
   if (!is_chat(row) && !row.contains("text")) refuse_unknown_layout(row);
-  if (has(row, "labels")) {
+  if (has_column(row, "labels")) {
     input_error(R"("labels" go with "input_ids", not with "{}")", is_chat(row) ? "messages" : "text");
   }
   if (is_chat(row)) {
-    refuse_foreign_columns(row);
-    refuse_loose_messages(row);
-    refuse_message_masks(row["messages"]);
+    check_columns_beside_messages(row);
     return codec.encode_chat(chat);
   }
   if (!row["text"].is_string()) input_error("text is {}; expected a string", describe(row["text"]));
-  return from_text({row["text"].get_ref<const std::string&>()}, codec);
+  check_columns_beside_text(row);
+  return {from_text({row["text"].get_ref<const std::string&>()}, codec)};
 }
 
 }  // namespace
 
-Document document_of(const Row& row, const Path& file, const TextCodec& codec, int64_t vocabulary) {
+std::vector<Document> documents_of(const Row& row, const Path& file, const TextCodec& codec, int64_t vocabulary) {
   const Json json = row.is_json() ? parse_json(row.text, file, row.place.line, row.column) : Json();
   const OrderedJson chat = is_chat(json) ? parse_ordered_json(row.text, file, row.place.line) : OrderedJson();
   try {
-    Document document = row.is_json() ? from_json(json, chat, codec, vocabulary)
-                                      : from_text({row.text, row.context, row.is_last}, codec);
-    check_vocabulary(document, codec, vocabulary);
-    return document;
+    std::vector<Document> documents;
+    if (row.is_json()) {
+      documents = from_json(json, chat, codec, vocabulary);
+    } else {
+      documents.push_back(from_text({row.text, row.context, row.is_last}, codec));
+    }
+    for (const Document& document : documents) check_vocabulary(document, codec, vocabulary);
+    return documents;
   } catch (const InputError& error) {
     input_error("{}: {}", row.place.in(file), error.what());
   }

@@ -1,4 +1,4 @@
-// What a row means: its "input_ids", "messages" or "text", checked and turned into a document.
+// What a row means: its "input_ids", "messages" or "text", checked and turned into documents.
 #pragma once
 
 #include "runtime/data/document.h"
@@ -6,7 +6,8 @@
 
 namespace autosp {
 
-/// A stretch of a text file gives its part of the document. A bad row is an InputError with its place.
-Document document_of(const Row& row, const Path& file, const TextCodec& codec, int64_t vocabulary);
+/// One, but for a chat that is trained turn by turn. A stretch of a text file gives its part of the document. A bad row
+/// is an InputError with its place.
+std::vector<Document> documents_of(const Row& row, const Path& file, const TextCodec& codec, int64_t vocabulary);
 
 }  // namespace autosp

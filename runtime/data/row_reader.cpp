@@ -11,8 +11,10 @@ namespace autosp {
 namespace {
 
 constexpr std::array kRowExtensions{".jsonl", ".ndjson", ".json"};
-constexpr std::array kPackedExtensions{".gz",      ".xz",    ".bz2", ".zip",  ".tar", ".tgz",
-                                       ".parquet", ".arrow", ".pdf", ".docx", ".xlsx"};
+constexpr std::array kPackedExtensions{".gz", ".xz", ".bz2", ".zip", ".tar", ".tgz", ".pdf", ".docx"};
+/// Read as a text, a table would be one document of its header, quotes and commas.
+constexpr std::array kTableExtensions{".csv",   ".tsv",     ".psv",  ".tab", ".parquet",
+                                      ".arrow", ".feather", ".xlsx", ".xls", ".ods"};
 
 /// A text file is cut about this often. The tokenizer sees the margin on each side of a cut.
 constexpr size_t kStretchBytes = 1 << 18;
@@ -30,6 +32,36 @@ size_t character_start(std::string_view text, size_t at) {
   return at;
 }
 
+std::string_view past_space(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \n\t"), text.size()));
+}
+
+/// As JSON writes an object, or Python a dict.
+bool opens_object(std::string_view text) {
+  return text.starts_with('{') && past_space(text.substr(1)).find_first_of("\"'") == 0;
+}
+
+/// Whether the start of a file is an array of objects, one of our rows over several lines, or mostly objects on lines
+/// of their own. No row is parsed, so a title or a broken row does not hide the others.
+bool looks_like_rows(std::string_view head, bool is_whole_file) {
+  head = past_space(head);
+  if (head.starts_with('[') && opens_object(past_space(head.substr(1)))) return true;
+  for (const char* key : {"\"text\"", "\"messages\"", "\"input_ids\""}) {
+    if (opens_object(head) && past_space(head.substr(1)).starts_with(key)) return true;
+  }
+  int64_t lead = 0;  // of objects over other lines
+  bool has_object = false;
+  for (; !head.empty(); head = past_space(head)) {
+    const std::string_view line = head.substr(0, head.find('\n'));
+    head.remove_prefix(line.size());
+    const bool is_cut = head.empty() && !is_whole_file;
+    const bool is_object = opens_object(line) && (is_cut || line[line.find_last_not_of(", \t")] == '}');
+    lead += is_object ? 1 : -1;
+    has_object |= is_object;
+  }
+  return has_object && lead >= 0;
+}
+
 }  // namespace
 
 std::string RowPlace::in(const Path& file) const {
@@ -42,6 +74,11 @@ bool holds_json_rows(const Path& file) {
   if (std::ranges::count(kPackedExtensions, extension) > 0) {
     input_error("{}: {} files are not supported; convert it to text or JSONL, plain or compressed with zstd",
                 file.string(), extension);
+  }
+  if (std::ranges::count(kTableExtensions, extension) > 0) {
+    input_error(
+        R"({}: {} files are not supported; convert the table to JSONL, with a "text" or "messages" in each row)",
+        file.string(), extension);
   }
   return std::ranges::count(kRowExtensions, extension) > 0;
 }
@@ -159,16 +196,8 @@ void RowReader::refuse_rows_as_text() {
   if (reach(kPointer.size()) && unread().starts_with(kPointer)) {
     input_error("{}:1: this is a Git LFS pointer, and not the data; run `git lfs pull`", file_.string());
   }
-  if (!reach(0) || unread()[0] != '{') return;
-  size_t end = 0;
-  while (end < largest_row_ && reach(end) && unread()[end] != '\n') ++end;
-  Json row;
-  try {
-    row = parse_json(unread().substr(0, end), file_);
-  } catch (const InputError&) {
-    return;  // it is text after all
-  }
-  if (row.contains("input_ids") || row.contains("text") || row.contains("messages")) {
+  const bool is_whole_file = !reach(kStretchBytes);
+  if (looks_like_rows(unread().substr(0, kStretchBytes), is_whole_file)) {
     input_error("{}:1: this looks like JSONL; end its name with .jsonl, or .jsonl.zst", file_.string());
   }
 }

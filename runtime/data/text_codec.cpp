@@ -5,12 +5,12 @@
 #include <exception>
 #include <functional>
 #include <mutex>
-#include <set>
 
 #include "dsl/support/check.h"
+#include "runtime/data/stop_tokens.h"
 #include "runtime/formats/digest.h"
 #include "runtime/formats/text.h"
-#include "runtime/text/tokenizer/tokenizer.h"
+#include "runtime/hub/model_tokenizer.h"
 
 namespace autosp {
 namespace {
@@ -18,8 +18,12 @@ namespace {
 using Ids = std::vector<int32_t>;
 
 constexpr int32_t kByteValues = 256;
-constexpr std::array kSettingsFiles{"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                    "additional_chat_templates/tool_use.jinja", "generation_config.json"};
+constexpr std::array kSettingsFiles{"tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "chat_template.jinja",
+                                    "additional_chat_templates/tool_use.jinja",
+                                    "generation_config.json"};
 
 /// Made by the first thread that asks. A failure is kept as well.
 template <class T>
@@ -86,71 +90,160 @@ bool starts_with(const Ids& ids, const Ids& start) {
   return ids.size() >= start.size() && std::equal(start.begin(), start.end(), ids.begin());
 }
 
+bool ends_with(const Ids& ids, const Ids& end) {
+  return ids.size() >= end.size() && std::equal(end.rbegin(), end.rend(), ids.rbegin());
+}
+
 }  // namespace
 
 struct TextCodec::Parts {
   std::optional<Path> tokenizer_file;
+  std::optional<Path> settings_folder;
   std::optional<Path> template_file;
+  std::string model_type;
   Ids config_eos;
+  /// The model's name, if it was trained with a tokenizer that its folder lacks.
+  std::optional<std::string> lacks_tokenizer;
 
-  Path folder() const { return tokenizer_file->parent_path(); }
+  const Path& folder() const { return *settings_folder; }
 
-  Lazy<Tokenizer> tokenizer{[this] {
+  void require_tokenizer_or_bytes() const {
+    if (!lacks_tokenizer) return;
+    input_error(
+        "the model in {} has no tokenizer.json, and its weights know only their own tokenizer's ids. Put that file "
+        "there (in transformers, AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER) writes it), or give rows "
+        "of \"input_ids\"",
+        *lacks_tokenizer);
+  }
+
+  Lazy<ModelTokenizer> model{[this] {
     if (tokenizer_file->filename() != "tokenizer.json") {
       input_error(
           "the model's tokenizer is {}, and only tokenizer.json can be read. In transformers, "
           "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER) writes one; or give rows of \"input_ids\"",
           tokenizer_file->string());
     }
-    return Tokenizer(*tokenizer_file);
+    return ModelTokenizer(folder(), model_type);
   }};
 
-  Lazy<TextFrame> frame{[this] { return tokenizer_file ? tokenizer->frame() : TextFrame{}; }};
+  const Tokenizer& tokenizer() { return model->tokenizer; }
+
+  Encoding encode(std::string_view text, bool wants_spans) {
+    if (tokenizer_file) {
+      return tokenizer().encode(text, {.add_special_tokens = false, .spans = wants_spans, .refuses_loss = true});
+    }
+    require_tokenizer_or_bytes();
+    Encoding encoding{bytes_of(text)};
+    for (size_t at = 0; wants_spans && at < text.size(); ++at) encoding.spans.push_back({at, at + 1});
+    return encoding;
+  }
+
+  /// Puts what the post-processor adds before `ids`, unless the text spelt that out.
+  void open(Ids& ids) {
+    if (!tokenizer_file) return;
+    const Ids& before = tokenizer().frame().before;
+    if (!starts_with(ids, before) || !are_special(before)) ids.insert(ids.begin(), before.begin(), before.end());
+  }
+
+  void close(Ids& ids) {
+    if (!tokenizer_file) return;
+    const Ids& after = tokenizer().frame().after;
+    if (!ends_with(ids, after) || !are_special(after)) append(ids, after);
+    if (!ends->empty() && !ends_with(ids, {ends->front()})) ids.push_back(ends->front());
+  }
+
+  bool are_special(const Ids& ids) {
+    return std::ranges::all_of(ids, [&](int32_t id) { return tokenizer().is_special(id); });
+  }
+
+  /// As far as they can be known without parsing tokenizer.json.
   Lazy<TokenizerConfig> settings{
-      [this] { return tokenizer_file ? TokenizerConfig::read(folder()) : TokenizerConfig{}; }};
+      [this] { return settings_folder ? TokenizerConfig::read(folder()) : TokenizerConfig{}; }};
 
   Lazy<ChatTemplate> chat{[this] {
-    if (template_file) return ChatTemplate(read_text(*template_file), *template_file, settings->special_tokens);
-    if (!settings->chat_template) {
+    require_tokenizer_or_bytes();
+    const TokenizerConfig& config = tokenizer_file ? model->config : *settings;
+    if (template_file) return ChatTemplate(read_text(*template_file), *template_file, config.special_tokens);
+    if (!config.chat_template) {
       input_error("this is a chat, and the model has no chat template; name a Jinja file with data.chat_template");
     }
-    return ChatTemplate(*settings);
+    return ChatTemplate(config);
   }};
 
   /// The first ends a document.
   Lazy<Ids> ends{[this] {
     Ids ids;
     if (!tokenizer_file) return ids;
-    const Tokenizer& vocabulary = *tokenizer;
-    if (const auto named = settings->special_tokens.find("eos_token"); named != settings->special_tokens.end()) {
-      const std::optional<int32_t> id = vocabulary.id_of(named->second);
-      if (!id) input_error("the eos_token {} is not in {}", describe(named->second), tokenizer_file->string());
-      ids.push_back(*id);
+    const std::map<std::string, std::string>& named = model->config.special_tokens;
+    if (const auto eos = named.find("eos_token"); eos != named.end() && !eos->second.empty()) {
+      ids.push_back(tokenizer().id_of(eos->second).value());
     }
     append(ids, config_eos);
     append(ids, generation_eos(folder() / "generation_config.json"));
     return ids;
   }};
+
+  Lazy<StopTokens> stops{[this] {
+    if (!tokenizer_file) return StopTokens{};
+    const ChatTemplate* layout = nullptr;
+    try {
+      layout = &*chat;
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a plain prompt needs no template; a chat reports it
+    }
+    return find_stop_tokens(tokenizer(), *ends, layout);
+  }};
+
+  Document label(const RenderedChat& rendered) {
+    Encoding encoding = encode(rendered.text, true);
+    // A token is the assistant's if any of it is, as when it joins the header's last space to the answer's first word.
+    Ids labels(encoding.ids.size(), kNoTarget);
+    auto turn = rendered.assistant.begin();
+    auto stop = rendered.stops.begin();
+    for (size_t i = 0; i < labels.size(); ++i) {
+      const auto [begin, end] = encoding.spans[i];
+      while (turn != rendered.assistant.end() && turn->end <= begin) ++turn;
+      if (turn != rendered.assistant.end() && (end > turn->begin || begin >= turn->begin)) labels[i] = encoding.ids[i];
+      if (stop != rendered.stops.end() && begin <= stop->begin && stop->end <= end &&
+          std::ranges::binary_search(stops->ids, labels[i])) {
+        ++stop;
+      }
+    }
+    if (stop != rendered.stops.end()) {
+      input_error(
+          "{}: the stop token {} is spelt in pieces where it ends a turn, so the model would not learn to stop. List "
+          "it in \"added_tokens\", with \"normalized\" and \"single_word\" false",
+          tokenizer_file->string(), describe(rendered.text.substr(stop->begin, stop->end - stop->begin)));
+    }
+    return {DocumentKind::chat, std::move(encoding.ids), std::move(labels)};
+  }
 };
 
 TextCodec::TextCodec(const RunFile& run, const ModelFolder& model) : parts_(std::make_shared<Parts>()) {
-  parts_->tokenizer_file = model.tokenizer();
+  const std::optional<Path> file = model.tokenizer();
   parts_->template_file = run.data.chat_template;
-  if (has_tokenizer()) parts_->config_eos = configured_eos(model.config());
+  if (!file) {
+    if (run.model.init == "pretrained") parts_->lacks_tokenizer = run.model.hub_name.value_or(model.folder()->string());
+    return;
+  }
+  parts_->settings_folder = file->parent_path();
+  // Such a model was trained without the EOS that its config may name.
+  if (is_byte_tokenizer(*file)) return;
+  const Config config = model.config();
+  parts_->tokenizer_file = file;
+  parts_->model_type = config.text("model_type", "");
+  parts_->config_eos = configured_eos(config);
 }
 
 bool TextCodec::has_tokenizer() const { return parts_->tokenizer_file.has_value(); }
 
 bool TextCodec::has_chat_template() const { return parts_->template_file || parts_->settings->chat_template; }
 
-Ids TextCodec::encode_bare(std::string_view text) const {
-  return has_tokenizer() ? parts_->tokenizer->encode(text, {.add_special_tokens = false}).ids : bytes_of(text);
-}
+Ids TextCodec::encode_bare(std::string_view text) const { return parts_->encode(text, false).ids; }
 
 Ids TextCodec::encode_prompt(std::string_view text) const {
   if (as_utf8(text) != text) input_error("the prompt is not UTF-8");
-  Ids ids = parts_->frame->before;
-  append(ids, encode_bare(text));
+  Ids ids = encode_bare(text);
+  parts_->open(ids);
   return ids;
 }
 
@@ -161,7 +254,7 @@ Ids TextCodec::encode_chat_prompt(const OrderedJson& chat) const {
 }
 
 std::string TextCodec::decode(std::span<const int32_t> ids) const {
-  if (has_tokenizer()) return parts_->tokenizer->decode(ids);
+  if (has_tokenizer()) return parts_->tokenizer().decode(ids);
   std::string bytes;
   for (const int32_t id : ids) bytes += id < kByteValues ? static_cast<char>(id) : '\xff';
   return as_utf8(bytes);
@@ -171,39 +264,21 @@ std::optional<int32_t> TextCodec::eos() const {
   return parts_->ends->empty() ? std::nullopt : std::optional(parts_->ends->front());
 }
 
-Ids TextCodec::stop_ids() const {
-  std::set<int32_t> ids(parts_->ends->begin(), parts_->ends->end());
-  if (has_tokenizer() && has_chat_template()) {
-    // A base model's files do not name the token with which its template ends a turn.
-    try {
-      const Document probe = encode_chat(OrderedJson::parse(
-          R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})"));
-      const auto last = std::find_if(probe.labels.rbegin(), probe.labels.rend(), is_target);
-      if (last != probe.labels.rend() && parts_->tokenizer->is_special(*last)) ids.insert(*last);
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a plain prompt needs no template; a chat reports it
-    }
-  }
-  return {ids.begin(), ids.end()};
-}
+Ids TextCodec::stop_ids() const { return parts_->stops->ids; }
 
-Document TextCodec::encode_chat(const OrderedJson& chat) const {
-  const RenderedChat rendered = parts_->chat->render(chat);
-  Encoding encoding;
-  if (has_tokenizer()) {
-    encoding = parts_->tokenizer->encode(rendered.text, {.add_special_tokens = false, .spans = true});
-  } else {
-    encoding.ids = bytes_of(rendered.text);
-    for (size_t at = 0; at < rendered.text.size(); ++at) encoding.spans.push_back({at, at + 1});
+std::vector<Document> TextCodec::encode_chat(const OrderedJson& chat) const {
+  const ChatTemplate& layout = *parts_->chat;
+  std::vector<Document> documents;
+  for (const RenderedChat& rendered : layout.examples(chat, parts_->stops->texts)) {
+    if (has_tokenizer() && parts_->stops->texts.empty() && !rendered.assistant.empty()) {
+      input_error(
+          "the model has no stop token, so it would not learn to stop: the template ends a turn with no special token, "
+          "and {} names no eos_token",
+          (parts_->folder() / "tokenizer_config.json").string());
+    }
+    documents.push_back(parts_->label(rendered));
   }
-  // A token is the assistant's if any of it is, as when it joins the header's last space to the answer's first word.
-  Ids labels(encoding.ids.size(), kNoTarget);
-  auto turn = rendered.assistant.begin();
-  for (size_t i = 0; i < labels.size(); ++i) {
-    const auto [begin, end] = encoding.spans[i];
-    while (turn != rendered.assistant.end() && turn->end <= begin) ++turn;
-    if (turn != rendered.assistant.end() && (end > turn->begin || begin >= turn->begin)) labels[i] = encoding.ids[i];
-  }
-  return {DocumentKind::chat, std::move(encoding.ids), std::move(labels)};
+  return documents;
 }
 
 Ids TextCodec::encode_text(const Stretch& stretch) const {
@@ -213,12 +288,9 @@ Ids TextCodec::encode_text(const Stretch& stretch) const {
     if (!starts_with(ids, context)) input_error("the tokenizer cannot take this text in parts; divide the file");
     ids.erase(ids.begin(), ids.begin() + std::ssize(context));
   } else {
-    ids.insert(ids.begin(), parts_->frame->before.begin(), parts_->frame->before.end());
+    parts_->open(ids);
   }
-  if (stretch.is_last) {
-    append(ids, parts_->frame->after);
-    if (const std::optional<int32_t> end = eos(); end && (ids.empty() || ids.back() != *end)) ids.push_back(*end);
-  }
+  if (stretch.is_last) parts_->close(ids);
   return ids;
 }
 
@@ -232,11 +304,13 @@ std::string TextCodec::digest() const {
     if (exists(file)) digest.add_field(name).add_field(MappedFile(file).bytes());
   };
   if (parts_->template_file) add_file("data.chat_template", *parts_->template_file);
-  if (has_tokenizer()) {
-    add_file(parts_->tokenizer_file->filename().string(), *parts_->tokenizer_file);
+  if (parts_->lacks_tokenizer) digest.add_field("no text");
+  if (has_tokenizer()) add_file(parts_->tokenizer_file->filename().string(), *parts_->tokenizer_file);
+  if (parts_->settings_folder) {
     for (const char* name : kSettingsFiles) add_file(name, parts_->folder() / name);
-    for (const int32_t id : parts_->config_eos) digest.add_field(fmt::to_string(id));
   }
+  digest.add_field(parts_->model_type);
+  for (const int32_t id : parts_->config_eos) digest.add_field(fmt::to_string(id));
   return digest.hex();
 }
 

@@ -4,7 +4,7 @@
 //   codec.encode_chat(chat);      tokens  <s> <user> Hi <end> <assistant> Hello <end> \n
 //                                 labels   -    -    -    -        -      Hello <end>  -
 //
-// Without a tokenizer, each byte of UTF-8 is a token and nothing is added.
+// Random weights need no tokenizer: each byte of UTF-8 is then a token, and nothing is added.
 #pragma once
 
 #include <cstdint>
@@ -40,8 +40,9 @@ class TextCodec {
   /// The ids that end a text or a turn, sorted.
   std::vector<int32_t> stop_ids() const;
 
-  /// Only the assistant's tokens and end-of-turn tokens are targets. The template alone decides on BOS.
-  Document encode_chat(const OrderedJson& chat) const;
+  /// Only the assistant's tokens and its stop tokens are targets. The template alone decides on BOS. There is more than
+  /// one document if the chat must be trained turn by turn; see ChatTemplate::examples.
+  std::vector<Document> encode_chat(const OrderedJson& chat) const;
 
   /// A document of text, or a stretch of one that was cut where `can_cut` allows.
   struct Stretch {
@@ -50,7 +51,7 @@ class TextCodec {
     bool is_last = true;
   };
 
-  /// A document gets what the post-processor adds, and ends with EOS if the model has one.
+  /// A document gets what the post-processor adds, unless it spells that out, and ends with EOS if the model has one.
   std::vector<int32_t> encode_text(const Stretch& stretch) const;
   /// Whether the tokens of `text` before `at` are the same without the rest.
   bool can_cut(std::string_view text, size_t at) const;

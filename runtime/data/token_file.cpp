@@ -73,7 +73,7 @@ void TokenFileWriter::add(const Document& part, int32_t file, RowPlace place, bo
   open_length_ += std::ssize(part.tokens);
   if (!is_last || open_length_ == 0) return;
   records_.append({begin, open_length_, place, file, part.kind, !part.labels.empty()});
-  // Negative, and so no token. Chats are told apart because they are cut differently.
+  // Negative, and so no token. Checkpoints hold this digest, so its form must stay.
   const std::array<int32_t, 2> boundary{part.labels.empty() ? -1 : -2, part.kind == DocumentKind::chat};
   content_.add(bytes_of(&boundary));
   open_length_ = 0;

@@ -19,7 +19,7 @@
 namespace autosp {
 
 /// To be raised when the layout changes, and when the same files would give other tokens.
-constexpr std::string_view kTokenFileVersion = "autosp-tokens-01";
+constexpr std::string_view kTokenFileVersion = "autosp-tokens-02";
 
 struct DocumentRecord {
   int64_t begin = 0;  ///< In words from the file's start.

@@ -31,7 +31,7 @@ struct TokenizeJob {
   std::vector<Row> rows;
   size_t bytes = 0;
   int64_t position = 0;  ///< How much of the corpus, as it is stored, has been read with these rows.
-  std::vector<Document> documents;
+  std::vector<std::vector<Document>> documents;  ///< For each row.
 };
 
 /// Takes jobs, and gives them back done in the same order.
@@ -46,7 +46,7 @@ class TokenizeThreads {
     bytes_ += job.bytes;
     std::packaged_task<TokenizeJob()> task([this, job = std::move(job)]() mutable {
       for (const Row& row : job.rows) {
-        job.documents.push_back(document_of(row, corpus_.files[job.file], corpus_.codec, corpus_.vocabulary));
+        job.documents.push_back(documents_of(row, corpus_.files[job.file], corpus_.codec, corpus_.vocabulary));
       }
       return std::move(job);
     });
@@ -176,7 +176,9 @@ void tokenize(const Corpus& corpus, const Path& path, std::FILE* log) {
     if (threads.is_empty()) break;
     const TokenizeJob done = threads.take();
     for (size_t i = 0; i < done.rows.size(); ++i) {
-      writer.add(done.documents[i], done.file, done.rows[i].place, done.rows[i].is_last);
+      for (const Document& document : done.documents[i]) {
+        writer.add(document, done.file, done.rows[i].place, done.rows[i].is_last);
+      }
     }
     progress.show(done.position);
   }

@@ -9,6 +9,7 @@
 #include "runtime/formats/text.h"
 #include "runtime/hub/config_json.h"
 #include "runtime/hub/layout.h"
+#include "runtime/hub/model_tokenizer.h"
 
 namespace autosp {
 namespace {
@@ -274,6 +275,7 @@ void ModelFolder::keep_companions() {
 void ModelFolder::save_companions(const Path& folder) const {
   if (from_) write_companions(folder, companions_ ? *companions_ : read_companions(*from_));
   if (chat_template_) set_chat_template(folder, *chat_template_);
+  if (trains_on_text_) pin_tokenizer(folder, config().text("model_type", ""));
 
   // Generation takes its tokens from this file, if there is one, and not from config.json.
   const Path file = folder / kGenerationConfigFile;

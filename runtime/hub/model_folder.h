@@ -68,6 +68,9 @@ class ModelFolder {
   /// Has the export's generation_config.json stop at these too.
   void add_end_tokens(std::vector<int32_t> ids) { end_tokens_ = std::move(ids); }
 
+  /// Has the export's tokenizer give, in transformers, the ids that text was given in training.
+  void export_tokenizer_as_trained() { trains_on_text_ = true; }
+
   /// For the user, if an adapter would not fit the base model as PEFT loads it by default.
   std::optional<std::string> adapter_note() const;
 
@@ -85,6 +88,7 @@ class ModelFolder {
   std::optional<std::string> chat_template_;
   std::optional<Companions> companions_;
   std::vector<int32_t> end_tokens_;
+  bool trains_on_text_ = false;
 };
 
 }  // namespace autosp

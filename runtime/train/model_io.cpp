@@ -8,6 +8,7 @@
 #include "codegen/passes/differentiate.h"
 #include "codegen/support/parallel.h"
 #include "runtime/cluster/cluster.h"
+#include "runtime/data/data_files.h"
 #include "runtime/data/text_codec.h"
 #include "runtime/formats/finite.h"
 #include "runtime/formats/json.h"
@@ -91,6 +92,18 @@ std::vector<int32_t> end_tokens(const RunFile& run, const ModelFolder& model) tr
   return {};
 }
 
+bool trains_on_text(const RunFile& run, const ModelFolder& model) {
+  bool has_readable_tokenizer = false;
+  try {
+    const TextCodec codec(run, model);
+    codec.encode_prompt("");  // it throws for a model that takes no text
+    has_readable_tokenizer = codec.has_tokenizer();
+    return !trains_on_ids_alone(run, codec);
+  } catch (const InputError&) {
+    return has_readable_tokenizer;  // the data need not be there to export
+  }
+}
+
 /// Fills `values` with the start of the program's tensor of that name.
 using Fetch = std::function<void(const std::string& name, std::span<float> values)>;
 
@@ -150,6 +163,7 @@ Exporter::Exporter(const RunFile& run, ModelFolder model, const Plan& plan, Weig
   Cluster::get().on_leader([&] {
     model_.keep_companions();
     model_.add_end_tokens(end_tokens(run, model_));
+    if (trains_on_text(run, model_)) model_.export_tokenizer_as_trained();
     codegen::parallel_for(std::ssize(weights_), [&](int64_t i) {
       if (weights_[i].frozen) digests_[i] = digest_of_weight(weights_[i], initial_);
     });

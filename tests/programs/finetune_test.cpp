@@ -93,12 +93,14 @@ TEST_CASE("an adapter and its merged export are the model that was trained") {
   folder.write("lora.toml", "model.from = '" + (source_dir() / "tests/reference/models/llama").string() + R"('
 lora = {rank = 4, dropout = 0.1}
 data.files = ["ids.jsonl"]
-eval.files = ["ids.jsonl"]
+eval.files = ["same.jsonl"]
 training = {seq_len = 16, steps = 8}
 optimizer.lr = 0.01
 hardware = {device = "cpu", threads = 1}
 )");
-  folder.write("ids.jsonl", R"({"input_ids": [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]})");
+  for (const char* name : {"ids.jsonl", "same.jsonl"}) {
+    folder.write(name, R"({"input_ids": [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]})");
+  }
   const Outcome outcome = autosp_run(folder, "lora.toml --output.gradients=true");
   INFO(outcome.errors);
   REQUIRE(outcome.status == 0);

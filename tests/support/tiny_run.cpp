@@ -27,6 +27,7 @@ Path checkpoint_fixtures() { return source_dir() / "tests/programs/checkpoints";
 
 TinyRun::TinyRun() {
   for (const char* name : {"tiny.toml", "rows.jsonl"}) fs::copy(checkpoint_fixtures() / name, path());
+  fs::copy(checkpoint_fixtures() / "rows.jsonl", path() / "held-out.jsonl");
 }
 
 Outcome TinyRun::run(const std::string& arguments) const {

@@ -46,25 +46,12 @@ size_t header_end(std::string_view prompt, std::string_view lead) {
   return is_whole ? begin + size : kNowhere;
 }
 
-/// The marks of one kind, in the order of the text.
-std::vector<Mark> marks_of(const jinja::Text& text, Mark::Kind kind) {
-  std::vector<Mark> marks;
-  std::ranges::copy_if(text.marks(), std::back_inserter(marks), [&](const Mark& mark) { return mark.kind == kind; });
-  std::ranges::stable_sort(marks, {}, &Mark::begin);
-  return marks;
-}
-
 size_t last_end(const jinja::Text& text, Mark::Kind kind) {
   size_t end = 0;
   for (const Mark& mark : text.marks()) {
     if (mark.kind == kind) end = std::max(end, mark.end);
   }
   return end;
-}
-
-std::span<const Mark> starting_in(const std::vector<Mark>& marks, Span span) {
-  return {std::ranges::lower_bound(marks, span.begin, {}, &Mark::begin),
-          std::ranges::lower_bound(marks, span.end, {}, &Mark::begin)};
 }
 
 /// In order, and with no overlap.
@@ -186,6 +173,18 @@ class Locator {
 };
 
 }  // namespace
+
+std::vector<Mark> marks_of(const jinja::Text& text, Mark::Kind kind) {
+  std::vector<Mark> marks;
+  std::ranges::copy_if(text.marks(), std::back_inserter(marks), [&](const Mark& mark) { return mark.kind == kind; });
+  std::ranges::stable_sort(marks, {}, &Mark::begin);
+  return marks;
+}
+
+std::span<const Mark> starting_in(const std::vector<Mark>& marks, Span span) {
+  return {std::ranges::lower_bound(marks, span.begin, {}, &Mark::begin),
+          std::ranges::lower_bound(marks, span.end, {}, &Mark::begin)};
+}
 
 std::string generation_prompt(const jinja::Text& plain, const jinja::Text& prompted) {
   // Asking for it may also change something earlier, such as the system message, so only the ends are compared.

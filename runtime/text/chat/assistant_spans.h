@@ -31,4 +31,9 @@ ChatSpans assistant_spans(const jinja::Text& text, const Chat& chat, const Promp
 /// The output of the template's {% generation %} blocks.
 ChatSpans generation_spans(const jinja::Text& text);
 
+/// The marks of one kind, in the order of the text.
+std::vector<jinja::Mark> marks_of(const jinja::Text& text, jinja::Mark::Kind kind);
+/// Those of such a list that start in `span`.
+std::span<const jinja::Mark> starting_in(const std::vector<jinja::Mark>& marks, RenderedChat::Span span);
+
 }  // namespace autosp

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <unordered_map>
 
 #include "dsl/support/check.h"
+#include "runtime/text/chat/jinja/printing.h"
 #include "runtime/text/chat/jinja/strings.h"
 
 namespace autosp {
@@ -20,12 +22,6 @@ constexpr size_t kBaseBytes = 16 << 20;
 constexpr size_t kBytesPerByte = 16;
 
 constexpr std::string_view kExample = R"({"role": "user", "content": "..."})";
-
-/// Null if the key is missing or its value is null.
-const OrderedJson* member(const OrderedJson& object, const char* key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
 
 std::string kind_of(const OrderedJson& value) {
   if (value.is_null()) return "null";
@@ -50,6 +46,24 @@ bool is_text_part(const OrderedJson& part) {
   return text && text->is_string() && !jinja::strip(text->get_ref<const std::string&>()).empty();
 }
 
+/// A template writes a placeholder for a picture or a sound, and the model would answer about what it never saw.
+void check_content_parts(const OrderedJson& content, size_t number) {
+  for (const OrderedJson& part : content) {
+    if (text_of_part(part) || reasoning_of_part(part)) continue;
+    const OrderedJson* type = member(part, "type");
+    input_error(
+        R"(message {}: "content" has a part {}; only text can be trained, as in {{"type": "text", "text": "..."}})",
+        number, type && type->is_string() ? "of type " + describe(*type) : "with no text");
+  }
+}
+
+/// A template would print "None" or nothing in its place. Calls of another shape are the template's own business.
+bool lacks_name(const OrderedJson& call) {
+  const OrderedJson& function = member(call, "function") ? call["function"] : call;
+  const OrderedJson* name = member(function, "name");
+  return function.contains("arguments") && (!name || !is_text_part(*name));
+}
+
 Chat::Message check_message(const OrderedJson& message, size_t number) {
   if (!message.is_object())
     input_error("message {} is {}; expected an object like {}", number, kind_of(message), kExample);
@@ -71,6 +85,9 @@ Chat::Message check_message(const OrderedJson& message, size_t number) {
   const OrderedJson* calls = member(message, "tool_calls");
   if (calls && !calls->is_array())
     input_error(R"(message {}: "tool_calls" is {}; expected a list)", number, kind_of(*calls));
+  if (calls && std::ranges::any_of(*calls, lacks_name)) {
+    input_error(R"(message {}: one of the "tool_calls" has no "name")", number);
+  }
   result.says_something = result.calls_tools = calls && !calls->empty();
   const OrderedJson* content = member(message, "content");
   if (!content) {
@@ -78,17 +95,21 @@ Chat::Message check_message(const OrderedJson& message, size_t number) {
     input_error(R"(message {} has neither "content" nor "tool_calls")", number);
   }
   // A tool's result may be any JSON.
-  if (!content->is_string() && !content->is_array() &&
-      (result.is_assistant() || result.role == "user" || result.role == "system")) {
-    input_error(R"(message {}: "content" is {}; expected a string)", number, kind_of(*content));
+  if (!content->is_string() && is_speaker(result.role)) {
+    if (!content->is_array())
+      input_error(R"(message {}: "content" is {}; expected a string)", number, kind_of(*content));
+    check_content_parts(*content, number);
   }
-  result.has_text_parts = content->is_array() && std::ranges::any_of(*content, is_text_part);
-  result.says_something |= result.has_text_parts || is_text_part(*content);
+  result.says_something |= content->is_array() ? std::ranges::any_of(*content, is_text_part) : is_text_part(*content);
   return result;
 }
 
 class Converter {
  public:
+  explicit Converter(const std::vector<ChatPart>& parts = {}) {
+    for (size_t index = 0; index < parts.size(); ++index) parts_[parts[index].text.data()] = static_cast<int>(index);
+  }
+
   /// Strings are marked as data of `source`.
   Value convert(const OrderedJson& json, int source = jinja::kNoSource, int depth = 0) {
     if (depth >= jinja::kDeepestValue - 2) input_error("the chat is nested more than {} deep", depth);
@@ -123,9 +144,14 @@ class Converter {
     bytes_ += bytes.size();
     jinja::Text text(bytes);
     if (source != jinja::kNoSource) text.mark_from(0, jinja::Mark::kData, source);
+    if (const auto part = parts_.find(bytes.data()); part != parts_.end()) {
+      text.mark_from(0, jinja::Mark::kCopy, part->second);
+    }
     return text;
   }
 
+  /// By where their text lies in the row.
+  std::unordered_map<const char*, int> parts_;
   size_t bytes_ = 0;
 };
 
@@ -144,9 +170,12 @@ Chat Chat::from(const OrderedJson& row) {
                 kExample);
   }
   Chat chat;
-  Converter converter;
   for (const OrderedJson& message : *messages) {
     chat.messages.push_back(check_message(message, chat.messages.size() + 1));
+  }
+  chat.parts = parts_of(row);
+  Converter converter(chat.parts);
+  for (const OrderedJson& message : *messages) {
     chat.values.push_back(converter.convert(message, static_cast<int>(chat.values.size())));
   }
   for (const char* key : {"tools", "documents"}) {
@@ -168,6 +197,10 @@ Chat Chat::from(const OrderedJson& row) {
   chat.limits = {.steps = kBaseSteps + kStepsPerMessage * chat.messages.size() + kStepsPerByte * converter.bytes(),
                  .bytes = kBaseBytes + kBytesPerByte * converter.bytes()};
   return chat;
+}
+
+std::string json_text(const OrderedJson& value) {
+  return std::string(jinja::to_json(Converter().convert(value), {}).view());
 }
 
 }  // namespace autosp

@@ -4,20 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "runtime/text/chat/chat_template.h"
+#include "runtime/text/chat/chat_parts.h"
 #include "runtime/text/chat/jinja/interpreter.h"
 
 namespace autosp {
 
-/// The strings of each message, but for its role, are marked as data whose source is the message's index.
+/// The strings of each message, but for its role, are marked as data whose source is the message's index. Those of
+/// `parts` are also marked as copies whose source is their index there.
 struct Chat {
   struct Message {
     std::string role;
     bool calls_tools = false;
     /// Whether it has any content or tool call.
     bool says_something = false;
-    /// Whether its content is a list of parts, with text among them.
-    bool has_text_parts = false;
 
     bool is_assistant() const { return role == "assistant"; }
   };
@@ -31,8 +30,12 @@ struct Chat {
   /// "tools", "documents" and the row's own.
   jinja::Variables variables;
   bool has_tools = false;
+  std::vector<ChatPart> parts;
   /// They grow with the chat.
   jinja::Limits limits;
 };
+
+/// As a template's `tojson` writes it.
+std::string json_text(const OrderedJson& value);
 
 }  // namespace autosp

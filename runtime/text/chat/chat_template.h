@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct RenderedChat {
   /// In order: what the model must learn to write, from after each assistant header to the end of its end-of-turn
   /// token.
   std::vector<Span> assistant;
+  /// From `ChatTemplate::examples`: where the stop token of each trained turn is.
+  std::vector<Span> stops;
 };
 
 /// What a model's folder says about text, beside tokenizer.json.
@@ -50,6 +53,12 @@ class ChatTemplate {
   /// The model's own, with its template for tools if it has one. `config.chat_template` must be set.
   explicit ChatTemplate(const TokenizerConfig& config);
 
+  /// What to train on: all of the chat, in the spelling that the template reads, with one of `stops` at the end of each
+  /// turn (unless there are none). That is one text, or several if the template rewrites a turn once others follow it.
+  /// A chat that cannot be trained so is an InputError, as for `render`.
+  std::vector<RenderedChat> examples(const OrderedJson& chat, std::span<const std::string> stops) const;
+
+  /// The chat as it is given, whatever the template makes of it.
   /// `chat` holds "messages", and maybe "tools", "documents" and "chat_template_kwargs". A chat that the template
   /// refuses, or whose assistant turns cannot be located, is an InputError; the caller adds the row's place.
   RenderedChat render(const OrderedJson& chat) const;

@@ -13,7 +13,7 @@ namespace autosp::tokenization {
 
 struct Definition {
   /// Its model.vocab and model.merges are left empty.
-  std::shared_ptr<const nlohmann::json> tree;
+  std::shared_ptr<nlohmann::json> tree;
   StringList tokens;
   std::vector<int32_t> ids;
   /// The left and the right token of each merge in turn.

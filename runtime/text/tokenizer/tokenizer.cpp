@@ -1,6 +1,7 @@
 #include "runtime/text/tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dsl/support/check.h"
 #include "runtime/text/tokenizer/added_tokens.h"
@@ -10,6 +11,7 @@
 #include "runtime/text/tokenizer/normalizers.h"
 #include "runtime/text/tokenizer/post_processor.h"
 #include "runtime/text/tokenizer/pre_tokenizers.h"
+#include "runtime/text/tokenizer/unicode.h"
 
 namespace autosp {
 
@@ -30,8 +32,11 @@ auto naming(const Path& file, const Action& action) {
 /// The end of the pipeline: turns words into ids, and collects them.
 class Collector {
  public:
-  Collector(const Bpe& model, bool is_byte_level, bool wants_spans)
-      : model_(model), is_byte_level_(is_byte_level), wants_spans_(wants_spans) {}
+  Collector(const Bpe& model, bool is_byte_level, const EncodeOptions& options)
+      : model_(model),
+        is_byte_level_(is_byte_level),
+        wants_spans_(options.spans),
+        refuses_loss_(options.refuses_loss) {}
 
   void add_token(int32_t id, const Piece& piece) {
     encoding_.ids.push_back(id);
@@ -41,6 +46,7 @@ class Collector {
   void add_word(const Piece& word) {
     if (is_byte_level_) spell_bytes(word.bytes(), spelling_);
     const std::vector<Token>& tokens = model_.tokenize(is_byte_level_ ? spelling_ : word.bytes(), scratch_);
+    if (refuses_loss_ && !covers(tokens, is_byte_level_ ? spelling_ : word.bytes())) refuse_loss(word.bytes());
     if (!is_byte_level_ || !wants_spans_) {
       for (const Token& token : tokens) add_token(token.id, word.part(token.begin, token.end));
       return;
@@ -57,9 +63,31 @@ class Collector {
   Encoding finish() && { return std::move(encoding_); }
 
  private:
+  static bool covers(const std::vector<Token>& tokens, std::string_view word) {
+    size_t covered = 0;
+    for (const Token& token : tokens) covered += token.end - token.begin;
+    return covered >= word.size();
+  }
+
+  void refuse_loss(std::string_view word) const {
+    Bpe::Scratch scratch;
+    std::string spelling;
+    for (size_t at = 0; at < word.size();) {
+      const auto [code, size] = character_at(word, at);
+      const std::string_view character = word.substr(std::exchange(at, at + size), size);
+      spelling = character;
+      if (is_byte_level_) spell_bytes(character, spelling);
+      const bool is_control = code < ' ' && !is_white_space(code);
+      if (is_control || covers(model_.tokenize(spelling, scratch), spelling)) continue;
+      input_error("there is no token for {} (U+{:04X}), so it would be left out of the text", quote(character),
+                  static_cast<uint32_t>(code));
+    }
+  }
+
   const Bpe& model_;
   bool is_byte_level_;
   bool wants_spans_;
+  bool refuses_loss_;
   Encoding encoding_;
   Bpe::Scratch scratch_;
   std::string spelling_;
@@ -97,8 +125,9 @@ struct Tokenizer::Stages {
   Decoder decoder;
 };
 
-Tokenizer::Tokenizer(const Path& tokenizer_json) {
+Tokenizer::Tokenizer(const Path& tokenizer_json, const std::function<void(nlohmann::json&)>& amend) {
   Definition definition = read_definition(tokenizer_json);
+  if (amend) amend(*definition.tree);
   naming(tokenizer_json, [&] {
     const Field root(*definition.tree);
     if (!root["version"].is_null()) root["version"].one_of({"1.0"});
@@ -115,7 +144,7 @@ Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) 
     input_error("the text to tokenize is not UTF-8 at byte {}, which is {:#04x}", valid, uint8_t(text[valid]));
   }
   const Text original(text);
-  Collector collector(stages_->model, stages_->pre_tokenizer.is_byte_level, options.spans);
+  Collector collector(stages_->model, stages_->pre_tokenizer.is_byte_level, options);
   const auto add_special_tokens = [&](const std::vector<int32_t>& ids, size_t at) {
     if (!options.add_special_tokens) return;
     for (const int32_t id : ids) collector.add_token(id, original.whole().part(at, at));
@@ -147,6 +176,8 @@ std::optional<int32_t> Tokenizer::id_of(std::string_view token) const {
   if (id == kNoId) id = stages_->model.vocabulary().id_of(token);
   return id == kNoId ? std::nullopt : std::optional(id);
 }
+
+bool Tokenizer::is_added(int32_t id) const { return stages_->added.find(id) != nullptr; }
 
 bool Tokenizer::is_special(int32_t id) const {
   const AddedToken* added = stages_->added.find(id);

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include <nlohmann/json_fwd.hpp>
 
 #include "runtime/formats/file.h"
 
@@ -35,13 +38,16 @@ struct EncodeOptions {
   /// Runs the post-processor, which adds tokens such as BOS. A rendered chat has its own already.
   bool add_special_tokens = true;
   bool spans = false;
+  /// The library leaves out a character that it has no token for. With this, only a control character may be.
+  bool refuses_loss = false;
 };
 
 /// Copies share one vocabulary. Any number of threads may use one at once.
 class Tokenizer {
  public:
   /// A stage that is not implemented is an InputError that names it.
-  explicit Tokenizer(const Path& tokenizer_json);
+  /// `amend` may first change the file's JSON, in which the vocabulary and the merges are empty.
+  explicit Tokenizer(const Path& tokenizer_json, const std::function<void(nlohmann::json&)>& amend = {});
 
   /// `text` is UTF-8.
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
@@ -50,6 +56,7 @@ class Tokenizer {
 
   const TextFrame& frame() const;
   std::optional<int32_t> id_of(std::string_view token) const;
+  bool is_added(int32_t id) const;
   bool is_special(int32_t id) const;
   /// One more than the largest id.
   int64_t size() const;

@@ -34,11 +34,19 @@ void chat_template(std::string_view input, const TemporaryFolder& /*scratch*/) {
 
   const std::string prompt = parsed.render_prompt(chat);
   ensure(as_utf8(prompt) == prompt, "the prompt is not UTF-8");
-  const RenderedChat rendered = parsed.render(chat);
-  size_t reached = 0;
-  for (const auto& [begin, end] : rendered.assistant) {
-    ensure(reached <= begin && begin <= end && end <= rendered.text.size(), "the spans are out of order");
-    reached = end;
+  const auto check_spans = [](const RenderedChat& rendered) {
+    size_t reached = 0;
+    for (const auto& [begin, end] : rendered.assistant) {
+      ensure(reached <= begin && begin <= end && end <= rendered.text.size(), "the spans are out of order");
+      reached = end;
+    }
+  };
+  check_spans(parsed.render(chat));
+  const std::vector<std::string> stops{"</s>", "<end>"};
+  try {
+    for (const RenderedChat& example : parsed.examples(chat, stops)) check_spans(example);
+  } catch (const InputError&) {
+    return;  // most seeds try the language, and print little of their chat
   }
 }
 

@@ -35,11 +35,12 @@ void read_rows(const Path& file) {
   for (int count = 0; count < kMostRows; ++count) {
     const std::optional<Row> row = reader.next();
     if (!row) break;
-    const auto [kind, tokens, labels] = document_of(*row, file, codec, kVocabulary);
-    ensure(labels.empty() || labels.size() == tokens.size(), "{} labels for {} tokens", labels.size(), tokens.size());
-    ensure(std::ranges::all_of(tokens, is_token), "a token is outside the vocabulary");
-    ensure(std::ranges::all_of(labels, [&](int32_t id) { return !is_target(id) || is_token(id); }),
-           "a label is outside the vocabulary");
+    for (const auto& [kind, tokens, labels] : documents_of(*row, file, codec, kVocabulary)) {
+      ensure(labels.empty() || labels.size() == tokens.size(), "{} labels for {} tokens", labels.size(), tokens.size());
+      ensure(std::ranges::all_of(tokens, is_token), "a token is outside the vocabulary");
+      ensure(std::ranges::all_of(labels, [&](int32_t id) { return !is_target(id) || is_token(id); }),
+             "a label is outside the vocabulary");
+    }
   }
 }
 

@@ -132,7 +132,7 @@ TEST_CASE("checkpoints: weights that overflow are neither saved nor exported") {
 TEST_CASE("checkpoints: an update after which the evaluation is not finite is not saved") {
   const TinyRun tiny;
   const Outcome outcome = tiny.run(
-      "--optimizer.lr=1e30 --optimizer.warmup_steps=0 --training.steps=1 --eval.files=rows.jsonl "
+      "--optimizer.lr=1e30 --optimizer.warmup_steps=0 --training.steps=1 --eval.files=held-out.jsonl "
       "--output.checkpoint_every=1");
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.errors, mentions("step 1: the loss on eval.files is"));

@@ -111,7 +111,7 @@ TEST_CASE("checkpoints: a user's file that has the name of a log or of the recor
 
 TEST_CASE("checkpoints: a run whose folder is moved makes it again, unless another run has") {
   const TinyRun tiny;
-  const std::string next_write = GENERATE("--output.checkpoint_every=150", "--eval.files=rows.jsonl", "");
+  const std::string next_write = GENERATE("--output.checkpoint_every=150", "--eval.files=held-out.jsonl", "");
   HeldRun held(tiny, next_write);
   fs::rename(tiny / "out", tiny / "moved");
   SECTION("nobody has") {

@@ -21,7 +21,7 @@ namespace {
 
 using Microseconds = std::chrono::microseconds;
 
-const std::string kRun = "--training.steps=12 --output.checkpoint_every=2 --eval.files=rows.jsonl --eval.every=3 ";
+const std::string kRun = "--training.steps=12 --output.checkpoint_every=2 --eval.files=held-out.jsonl --eval.every=3 ";
 
 /// Follows what a run does in "out", so that a moment can be chosen by the run's progress on any machine.
 class Observer {

@@ -28,7 +28,7 @@ void replace_in(const Path& file, const std::string& from, const std::string& to
 
 TEST_CASE("checkpoints: a run resumes to the same bits, and saving changes none") {
   const TinyRun tiny;
-  const std::string eval = "--eval.files=rows.jsonl --eval.every=2 ";
+  const std::string eval = "--eval.files=held-out.jsonl --eval.every=2 ";
   tiny.train_and_go_back(3, eval);
   CHECK_THAT(tiny.train(eval), mentions("resume from the checkpoint of step 3") && !mentions("step 3/8"));
   check_same_bits(tiny / "out", tiny / "whole");

@@ -170,7 +170,8 @@ TEST_CASE("data: a chat is refused if a part of it would be lost") {
                             answer + "}]" + columns + "}");
     return refusal_of([&] { data.load(); });
   };
-  CHECK_THAT(refusal(R"(, "tool_calls": [{"name": "f"}])", ""), mentions(R"(drops the "tool_calls" of message 2)"));
+  CHECK_THAT(refusal(R"(, "tool_calls": [{"name": "f"}])", ""),
+             mentions(R"(drops "f" from the "tool_calls" of message 2)"));
   CHECK_THAT(refusal(R"(, "function_call": {"name": "f"})", ""), mentions(R"(do not read "function_call")"));
   CHECK_THAT(refusal(R"(, "loss": false)", ""), mentions(R"("loss" is not supported)"));
   CHECK_THAT(refusal("", R"(, "loss_mask": [0, 1])"), mentions("loss_mask is not supported"));
@@ -246,9 +247,9 @@ TEST_CASE("data: the preview shows tokens, masks, boundaries and what was droppe
 TEST_CASE("data: the preview as JSON is every document as it is trained") {
   DataRun data;
   data.run.training.seq_len = 3;
-  data.add("d.jsonl", R"({"input_ids": [1, 2, 3, 4, 5], "labels": [1, -100, 9, 4, 5]})").add("d.txt", "ab");
+  data.add("d.jsonl", R"({"input_ids": [1, 2, 3, 4, 5], "labels": [1, 2, 9, 4, 5]})").add("d.txt", "ab");
   CHECK(printed_by([&](std::FILE* out) { print_documents_as_json(data.load(), out); }) ==
-        "{\"input_ids\": [1, 2, 3], \"labels\": [-100, -100, 9]}\n"
+        "{\"input_ids\": [1, 2, 3], \"labels\": [-100, 2, 9]}\n"
         "{\"input_ids\": [4, 5], \"labels\": [-100, 5]}\n"
         "{\"input_ids\": [97, 98], \"labels\": [-100, 98]}\n");
 }

@@ -81,10 +81,9 @@ TEST_CASE("a real token with the padding's id is still a target") {
 }
 
 TEST_CASE("a long document is cut into documents, with its labels") {
-  const Dataset data =
-      load(R"({"input_ids": [1, 2, 3, 4, 5], "labels": [1, -100, 9, 4, 5]})", {.seq_len = 3, .batch = 2});
+  const Dataset data = load(R"({"input_ids": [1, 2, 3, 4, 5], "labels": [1, 2, 9, 4, 5]})", {.seq_len = 3, .batch = 2});
   CHECK(data.batch(1).tokens == Ids{1, 2, 3, 4, 5, 0});
-  CHECK(data.batch(1).targets == Ids{kNone, 9, kNone, 5, kNone, kNone});
+  CHECK(data.batch(1).targets == Ids{2, 9, kNone, 5, kNone, kNone});
   CHECK(data.batch(1).positions == Ids{0, 1, 2, 0, 1, 0});
 }
 
@@ -241,6 +240,11 @@ TEST_CASE("patterns match files in sorted order") {
   CHECK(matches("**/*.txt") == "a.txt b.txt x/y/d.txt ");
   CHECK(matches("x/**") == "x/e.md x/y/d.txt ");
   CHECK(matches("?/[d-e].*") == "x/e.md ");
+  folder.write(root / "1/2/3/4/5/6/7/8/deep", "text");
+  std::string stars;
+  while (stars.size() < 200) stars += "**/";
+  CHECK(matches(stars + "deep") == "1/2/3/4/5/6/7/8/deep ");
+  CHECK_THAT(refusal_of([&] { matches(std::string(5000, '*')); }), mentions("is longer than 4096 bytes"));
   CHECK(matches("c[1].md") == "c[1].md ");
   CHECK(match_files("elsewhere", folder / "*/a.*") == std::vector{root / "a.txt"});
 

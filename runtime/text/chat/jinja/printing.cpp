@@ -123,15 +123,8 @@ const Value& format_argument(const Items& values, size_t index) {
   return values[index];
 }
 
-}  // namespace
-
-void print(const Value& value, Text& out) {
-  if (value.is_undefined()) return;
-  if (const Text* text = value.if_text()) return out.append(*text);
+void print_as_python(const Value& value, Text& out) {
   if (value.is<None>()) return out.append("None");
-  if (value.is<bool>()) return out.append(value.is_true() ? "True" : "False");
-  if (value.is<int64_t>()) return out.append(std::to_string(value.integer()));
-  if (value.is<double>()) return out.append(float_text(value.number()));
   if (const Dict* dict = value.if_dict()) {
     out.append("{");
     for (const auto& entry : dict->entries) {
@@ -153,6 +146,19 @@ void print(const Value& value, Text& out) {
     represent(item, out);
   }
   out.append(!is_tuple ? "]" : list->items.size() == 1 ? ",)" : ")");
+}
+
+}  // namespace
+
+void print(const Value& value, Text& out) {
+  if (value.is_undefined()) return;
+  if (const Text* text = value.if_text()) return out.append(*text);
+  if (value.is<bool>()) return out.append(value.is_true() ? "True" : "False");
+  if (value.is<int64_t>()) return out.append(std::to_string(value.integer()));
+  if (value.is<double>()) return out.append(float_text(value.number()));
+  const size_t begin = out.size();
+  print_as_python(value, out);
+  out.mark_from(begin, Mark::kPython);
 }
 
 Value to_string(const Value& value) {

@@ -5,6 +5,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/text/chat/jinja/interpreter.h"
 
@@ -19,11 +20,15 @@ class Template {
 
   const std::string& origin() const { return origin_; }
   bool has_generation_blocks() const { return has_generation_blocks_; }
+  /// The strings at which it splits a text, or that it replaces in one, such as "</think>". Each comes before its
+  /// prefixes.
+  const std::vector<std::string>& separators() const { return separators_; }
 
  private:
   std::string origin_;
   Node root_;
   bool has_generation_blocks_ = false;
+  std::vector<std::string> separators_;
 };
 
 }  // namespace autosp::jinja

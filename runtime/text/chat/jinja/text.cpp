@@ -21,7 +21,13 @@ void Text::append_part(const Text& other, std::string_view part) {
   for (const Mark& mark : other.marks_) {
     const size_t begin = std::max(mark.begin, from);
     const size_t end = std::min(mark.end, from + part.size());
-    if (begin < end) add({mark.kind, mark.source, begin - from + to, end - from + to});
+    if (begin >= end) continue;
+    Mark kept{mark.kind, mark.source, begin - from + to, end - from + to, mark.origin_begin, mark.origin_end};
+    if (mark.kind == Mark::kCopy) {
+      kept.origin_begin += begin - mark.begin;
+      kept.origin_end -= mark.end - end;
+    }
+    add(kept);
   }
 }
 
@@ -30,6 +36,11 @@ void Text::append_derived(const Text& other, std::string_view bytes) {
   append(bytes);
   const auto data = std::ranges::find(other.marks_, Mark::kData, &Mark::kind);
   if (data != other.marks_.end()) mark_from(begin, Mark::kData, data->source);
+  Budget::spend(other.marks_.size());
+  for (const Mark& mark : other.marks_) {
+    if (begin == size() || (mark.kind != Mark::kCopy && mark.kind != Mark::kRewrite)) continue;
+    add({Mark::kRewrite, mark.source, begin, size(), mark.origin_begin, mark.origin_end});
+  }
 }
 
 Text Text::part(std::string_view part) const {
@@ -46,7 +57,7 @@ Text Text::derived(std::string_view bytes) const {
 }
 
 void Text::mark_from(size_t begin, Mark::Kind kind, int source) {
-  if (begin < size()) add({kind, source, begin, size()});
+  if (begin < size()) add({kind, source, begin, size(), 0, size() - begin});
 }
 
 void Text::add(const Mark& mark) {

@@ -16,12 +16,18 @@ struct Mark {
     kData,        ///< made from a string of `source`
     kIteration,   ///< written while a loop was at `source`
     kGeneration,  ///< written inside {% generation %}
+    kCopy,        ///< the bytes of the string numbered `source`, as they are
+    kRewrite,     ///< bytes of the string numbered `source`, quoted or in another case
+    kPython,      ///< a list, a dict or none, as Python prints it
   };
 
   Kind kind = kData;
   int source = kNoSource;
   size_t begin = 0;
   size_t end = 0;
+  /// For kCopy and kRewrite: which bytes of the string.
+  size_t origin_begin = 0;
+  size_t origin_end = 0;
 };
 
 class Text {
@@ -37,7 +43,7 @@ class Text {
   void append(const Text& other) { append_part(other, other.view()); }
   /// `part` points into `other`.
   void append_part(const Text& other, std::string_view part);
-  /// For bytes that were computed from all of `other`: they are data of its source, if it has one.
+  /// For bytes that were computed from all of `other`: they are data of its source, and rewrite its strings.
   void append_derived(const Text& other, std::string_view bytes);
 
   Text part(std::string_view part) const;

@@ -173,8 +173,9 @@ TEST_CASE("chat: a row of the wrong shape is told what is expected") {
       {R"({"messages": [{"role": "gpt", "content": "a"}]})", R"(call it "assistant")"},
       {R"({"messages": [{"role": "User", "content": "a"}]})", R"(call it "user")"},
       {R"({"messages": [{"role": "user", "content": null}]})", R"(has neither "content")"},
+      {R"({"messages": [{"role": "assistant", "tool_calls": [{"name": null, "arguments": {}}]}]})", R"(has no "name")"},
       {R"({"messages": [{"role": "user", "content": 4}]})", R"("content" is a number)"},
-      {R"({"messages": [{"role": "user", "content": [{"text": "a"}]}]})", R"(drops the "content" of message 1)"},
+      {R"({"messages": [{"role": "user", "content": [{"url": "a"}]}]})", R"("content" has a part with no text)"},
       {R"({"messages": [{"role": "user", "content": "a"}], "tools": "[]"})", "not a string that holds one"},
   }));
   const ChatTemplate strings_only = make("{% for m in messages %}{{ m.content if m.content is string }}{% endfor %}");
