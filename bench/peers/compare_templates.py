@@ -2,9 +2,11 @@
 
 Every text in a chat holds a tag that names its speaker, so the spans are checked without knowing the template: they
 must hold all of the assistant's tags and nobody else's. With {% generation %} they must equal transformers' own.
+Then the documents that would be trained are checked, for each chat and for another spelling of it.
 """
 
 import argparse
+import itertools
 import json
 import random
 import re
@@ -17,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from trained_chats import TAG, judge_training, respelt, write_stand_in
 from transformers.utils import chat_template_utils
 
 Json = dict[str, Any]
@@ -39,6 +42,7 @@ PIECES = [
     "\t",
     "\u00a0",
 ]
+PASSES = {"equal", "refused by both", "trained", "trained turn by turn", "trained respelt", "training refused"}
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 PARAMETERS = {
     "city": {"type": "string", "description": "Where, such as Zürich", "enum": ["a", "b"]},
@@ -48,15 +52,18 @@ TOOL = {
     "type": "function",
     "function": {
         "name": "weather",
-        "description": "Tells the weather.",
+        "description": "Tells the weather. @tools0@",
         "parameters": {"type": "object", "properties": PARAMETERS, "required": ["city"]},
     },
 }
 
 
 def random_chat(rng: random.Random) -> Json:
+    serial = itertools.count()
+
     def text(speaker: str) -> str:
-        return "".join([*rng.choices(PIECES, k=rng.randrange(4)), f"@{speaker}@", *rng.choices(PIECES, k=3)])
+        tag = f"@{speaker}{next(serial)}@"
+        return "".join([*rng.choices(PIECES, k=rng.randrange(4)), tag, *rng.choices(PIECES, k=3)])
 
     has_tools = rng.random() < 0.35
     messages: list[Json] = [{"role": "system", "content": text("system")}] if rng.random() < 0.5 else []
@@ -64,9 +71,8 @@ def random_chat(rng: random.Random) -> Json:
         messages.append({"role": "user", "content": text("user")})
         if has_tools and rng.random() < 0.6:
             arguments = {"city": text("assistant"), "days": [1, 2.5, None, True], "also": {"z": 1e-7, "a": []}}
-            function = {"name": "weather", "arguments": arguments}
-            calls = [{"id": f"call{turn}000{i}", "type": "function", "function": function} for i in range(2)]
-            calls = calls[: rng.choice([1, 1, 2])]
+            functions = [{"name": "weather", "arguments": arguments} for _ in range(rng.choice([1, 1, 2]))]
+            calls = [{"id": f"call{turn}000{i}", "type": "function", "function": f} for i, f in enumerate(functions)]
             messages.append({"role": "assistant", "content": "", "tool_calls": calls})
             messages += [
                 {"role": "tool", "name": "weather", "tool_call_id": call["id"], "content": text("tool")}
@@ -95,8 +101,7 @@ class Peer:
             self.folder = scratch
             self.template = Path(source).read_text(encoding="utf-8")
             self.tokenizer = None
-            settings = json.dumps({**TOKENS, "chat_template": self.template})
-            (scratch / "tokenizer_config.json").write_text(settings, encoding="utf-8")
+            write_stand_in(scratch, self.template, TOKENS)
             return
         if not Path(source).is_dir():
             config = transformers.utils.cached_file(source, "tokenizer_config.json")
@@ -153,24 +158,32 @@ def judge(peer: Peer, chat: Json, ours: Json) -> tuple[str, str]:
     if blocks is not None:
         is_right = trained == "".join(blocks)
     else:
-        is_right = re.findall(r"@(system|user|tool|assistant)@", trained) == ["assistant"] * text.count("@assistant@")
+        is_right = TAG.findall(trained) == ["assistant"] * TAG.findall(text).count("assistant")
     return "equal" if is_right else "wrong spans", repr(bracketed(ours))
 
 
 def compare(source: str, chats: list[Json], options: argparse.Namespace) -> Counter[str]:
     with tempfile.TemporaryDirectory() as scratch:
         peer = Peer(source, Path(scratch))
-        lines = "".join(json.dumps(chat) + "\n" for chat in chats)
+        others = [respelt(chat, random.Random(number)) for number, chat in enumerate(chats)]
+        lines = "".join(json.dumps(chat) + "\n" for chat in chats + others)
         run = subprocess.run([options.program, peer.folder], input=lines.encode(), capture_output=True, check=False)
     if run.returncode != 0:
         print(f"{source}: not read: {run.stderr.decode().strip()}")
         return Counter({"not read": len(chats)})
-    results = [judge(peer, chat, json.loads(line)) for chat, line in zip(chats, run.stdout.splitlines(), strict=True)]
+    outputs = [json.loads(line) for line in run.stdout.splitlines()]
+    results = []
+    for chat, other, ours, ours_other in zip(chats, others, outputs[: len(chats)], outputs[len(chats) :], strict=True):
+        results.append(judge(peer, chat, ours))
+        results.append(judge_training(chat, ours, peer.render(chat, False)[0]))
+        results.append(judge_training(other, ours_other, None))
     counts = Counter(verdict for verdict, _ in results)
     print(f"{source}: {summary(counts)}")
-    for verdict in counts.keys() - {"equal", "refused by both"}:
+    for verdict in sorted(counts.keys() - {"equal", "refused by both", "trained", "trained turn by turn"}):
         print(f"  {verdict}: {min((evidence for kind, evidence in results if kind == verdict), key=len)}")
-    for evidence in [evidence for verdict, evidence in results if verdict == "equal"][: options.show]:
+    for evidence in [evidence for verdict, evidence in results if verdict in ("trained", "trained turn by turn")][
+        : options.show
+    ]:
         print(f"  {evidence}")
     return counts
 
@@ -192,7 +205,7 @@ def main() -> None:
     chats = [random_chat(rng) for _ in range(options.chats)]
     total = sum((compare(source, chats, options) for source in options.sources), Counter[str]())
     print(f"{len(options.sources)} templates, transformers {transformers.__version__}: {summary(total)}")
-    sys.exit(1 if total.keys() - {"equal", "refused by both"} else 0)
+    sys.exit(1 if total.keys() - PASSES else 0)
 
 
 if __name__ == "__main__":
