@@ -34,9 +34,9 @@ values_of() { sed -nE "s/.*\"$1\": ?([0-9.e+-]+).*/\1/p"; }
 
 # measure NAME GPUS PLANNED_BYTES COMMAND...: the command leaves its metrics in $scratch/NAME.
 measure() {
-  local metrics=$scratch/$1/metrics.jsonl before most=0 now flops seconds
+  local metrics=$scratch/$1/metrics.jsonl before=0 most=0 now flops seconds
   mkdir -p "$scratch/$1"
-  before=$(memory_in_use none)
+  [[ $device != cuda ]] || before=$(memory_in_use)
   "${@:4}" &
   local id=$!
   while kill -0 $id 2>/dev/null; do
