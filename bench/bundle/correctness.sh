@@ -6,12 +6,14 @@ source "$(dirname "$0")/ladder.sh"
 
 # Most of a rung's time goes on compiling.
 at_once=$((($(nproc) + 3) / 4))
-export AUTOSP_TEST_DEVICE=$device
+export AUTOSP_TEST_DEVICE=$device runs_at_once=4
 tests=$here/bin/kernel_tests
 # The simulator plays a Hopper GPU.
 [[ $device != cuda-sim ]] || export AUTOSP_TEST_ARCH=sm_90
 if [[ $device == cuda ]]; then
-  capabilities=$(timeout 20 nvidia-smi --query-gpu=compute_cap --format=csv,noheader)
+  capabilities=$(ask_gpus compute_cap)
+  # Such a GPU admits one process at a time.
+  [[ $(ask_gpus compute_mode) != *Exclusive* ]] || at_once=1 runs_at_once=1
 else
   capabilities=9.0$'\n'9.0
 fi
@@ -29,7 +31,7 @@ nccl_pair() {
   return $status
 }
 
-reference_runs() { printf '%s\n' "$@" | xargs -P4 -n1 "$here/bin/kernel_tests" '[reference]' -c; }
+reference_runs() { printf '%s\n' "$@" | xargs "-P$runs_at_once" -n1 "$here/bin/kernel_tests" '[reference]' -c; }
 export -f nccl_pair reference_runs
 
 first="One plain kernel"
@@ -54,7 +56,7 @@ rung "The tile language" "$first" 120 "$tests" '[kernels]~[products]'
 rung "The best code, at many shapes" "Matmul with $best;Attention with $best" 180 "$tests" '[products]'
 rung "32K tokens under full load" "Matmul with $best;Attention with $best" 180 "$tests" '[load]'
 
-[[ $device == cpu ]] || rung "NCCL between two processes on one GPU" "$first" 90 nccl_pair
+[[ $device == cpu || $runs_at_once == 1 ]] || rung "NCCL between two processes on one GPU" "$first" 90 nccl_pair
 rung "Collectives on all GPUs" "$first" 90 "$tests" '[collectives]'
 sharing="Collectives among ranks that share a GPU"
 rung "$sharing" "$first" 90 "$tests" '[sharing]'

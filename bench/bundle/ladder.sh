@@ -37,13 +37,18 @@ with_peers() {
   done
   "$python" -B "$here/bench/peers/$2" "${@:3}"
 }
-export -f folder_of with_peers
+
+# Prints these properties of each GPU that a run would see.
+ask_gpus() {
+  timeout 20 nvidia-smi "--query-gpu=$1" --format=csv,noheader,nounits ${CUDA_VISIBLE_DEVICES:+-i "$CUDA_VISIBLE_DEVICES"}
+}
+export -f folder_of with_peers ask_gpus
 
 {
   echo "# AutoSP $(<"$here/VERSION") on $device: $(basename "$0" .sh)"
   [[ $device == cuda ]] || printf '\nThis is a rehearsal. Nothing in it was run on a GPU.\n'
   printf '\n~~~text\n%s; %s cores of%s\n' "$(date -u)" "$(nproc)" "$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2)"
-  [[ $device != cuda ]] || timeout 20 nvidia-smi --query-gpu=name,driver_version,memory.total,power.limit --format=csv 2>&1
+  [[ $device != cuda ]] || ask_gpus name,driver_version,memory.total,power.limit,compute_mode 2>&1
   echo '~~~'
 } >"$report"
 
@@ -68,6 +73,8 @@ attempt() {
     ! grep -q 'runs in a plainer form' "$log" || outcome="passed, WITH PLAINER KERNELS"
   elif ((code == missing)) && grep -q 'has no' "$log"; then
     outcome="MISSING ($(tail -1 "$log"))"
+  elif ((SECONDS >= deadline)); then
+    outcome="SKIPPED midway, since the command's time is up"
   elif ((SECONDS - start >= limit)); then
     outcome="HUNG, or is too slow"
   else

@@ -9,7 +9,7 @@ peak=0 gpus=1
 case $device in
   cuda)
     peak=$(timeout 20 "$here/bin/autosp-bench" peak)
-    gpus=$(timeout 20 nvidia-smi --list-gpus | wc -l)
+    gpus=$(ask_gpus name | wc -l)
     ;;
   cpu) run=$here/bench/workloads/bench-small/model.toml length=1024 ;;
   cuda-sim)
@@ -22,7 +22,7 @@ export run length peak
 # Prints the MiB that the fullest GPU holds, or else the most that process $1 has held.
 memory_in_use() {
   if [[ $device == cuda ]]; then
-    nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits | sort -n | tail -1
+    ask_gpus memory.used | sort -n | tail -1
   else
     cat /proc/"$1"/status /proc/"$(pgrep -P "$1" | head -1)"/status 2>/dev/null |
       awk '/^VmHWM/ && $2 > most { most = $2 } END { print int(most / 1024) }'

@@ -13,7 +13,7 @@ using kernels::Family;
 using kernels::Routine;
 
 /// A miniature takes microseconds on a GPU, which others may be using too, and a second on the simulator.
-constexpr double kGpuPatience = 10;
+constexpr double kGpuPatience = 5;
 constexpr double kSimulatorPatience = 40;
 
 /// Stands for the kernels of users, which use the same instructions.
@@ -64,6 +64,8 @@ class Vetter {
       try {
         return tuning::defect_in(results_of(routine, recipe.operands, device_, target_.limited_to(form), patience_),
                                  expected, routine);
+      } catch (const GpuUnavailable&) {
+        throw;
       } catch (const std::runtime_error& error) {
         return error.what();
       }

@@ -107,6 +107,9 @@ bool Communicator::poll(int gpu) {
   check();
   ncclResult_t state = ncclSuccess;
   nccl_.ncclCommGetAsyncError(seat.handle, &state);
+  // Before 2.26 it is the next call, and not the poll, that tidies up. What it tidies lives in the issuing thread's own
+  // storage, so it must come while that thread is still here.
+  if (int ranks = 0; state == ncclSuccess) nccl_.ncclCommCount(seat.handle, &ranks);
   if (succeeded(state)) return state == ncclSuccess;
   throw std::runtime_error(fmt::format("NCCL failed on its rank {}, which is GPU {}: {}", first_ + gpu,
                                        seat.context.ordinal(), nccl_.library.explain(state)));

@@ -3,6 +3,8 @@
 
 #include <memory>
 
+#include <autosp/error.h>
+
 #include "dsl/kernels/target.h"
 #include "runtime/device/cuda/inventory.h"
 #include "runtime/device/device.h"
@@ -19,6 +21,12 @@ class IsolatedDevice : public Device {
   /// From now on, work that keeps the host waiting for longer is a failure. The device is of no use after any failure
   /// but one to compile or load a kernel.
   virtual void set_time_limit(double seconds) = 0;
+};
+
+/// The GPU is full or taken, which is no kernel's fault.
+class GpuUnavailable : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 /// On this process's first GPU, for a workload of one rank that neither exchanges nor offloads. A kernel that cannot be

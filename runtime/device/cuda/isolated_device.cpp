@@ -41,7 +41,11 @@ class WorkerDevice final : public IsolatedDevice {
     const Request open{
         Command::open,
         {static_cast<int>(driver), ordinal, target.arch, workload.arena_bytes, workload.events, std::ssize(unloaded_)}};
-    arena_ = value_in<Address>(worker_.ask(open, {}, kSetUpSeconds));
+    try {
+      arena_ = value_in<Address>(worker_.ask(open, {}, kSetUpSeconds));
+    } catch (const std::runtime_error& error) {
+      throw GpuUnavailable(fmt::format("the process that tries kernels cannot use GPU {}: {}", ordinal, error.what()));
+    }
   }
 
   void set_time_limit(double seconds) override { limit_ = seconds; }

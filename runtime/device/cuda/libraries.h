@@ -119,6 +119,7 @@ struct NcclApi {
   AUTOSP_ENTRY(ncclGetUniqueId);
   AUTOSP_ENTRY(ncclCommInitRankConfig);
   AUTOSP_ENTRY(ncclCommGetAsyncError);
+  AUTOSP_ENTRY(ncclCommCount);
   AUTOSP_ENTRY(ncclCommFinalize);
   AUTOSP_ENTRY(ncclCommDestroy);
   AUTOSP_ENTRY(ncclCommAbort);

@@ -1,5 +1,6 @@
 #include "runtime/device/cuda/opened_gpus.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "runtime/cluster/cluster.h"
@@ -34,13 +35,27 @@ std::unique_ptr<Communicator> connect(const std::vector<Context>& gpus, bool par
       [&](std::string_view id) { return partial ? Cluster::get().broadcast(id) : std::string(id); });
 }
 
-/// NCCL gives each peer on the machine buffers of its own. Those beyond it share theirs, so one stands for all.
+/// NCCL gives each peer on the machine buffers of its own. Beyond it, GPUs at the same place on their machines share
+/// theirs, so the machines before and after this one stand for all.
+std::vector<int> peers_to_try(int own, int count, int total) {
+  std::vector<std::string> machines;
+  const auto machine_of = [&](int gpu) {
+    const std::string name = total == count ? "" : Cluster::get().node(gpu / count);
+    if (std::ranges::count(machines, name) == 0) machines.push_back(name);
+    return std::ranges::find(machines, name) - machines.begin();
+  };
+  std::vector<int64_t> places(total);
+  for (int gpu = 0; gpu < total; ++gpu) places[gpu] = machine_of(gpu);
+  std::vector<int> peers;
+  for (int gpu = 0; gpu < total; ++gpu) {
+    const int64_t distance = std::abs(places[gpu] - places[own]);
+    if (gpu != own && (distance <= 1 || distance + 1 == std::ssize(machines))) peers.push_back(gpu);
+  }
+  return peers;
+}
+
 void run_each_collective(Communicator& communicator, int gpu, int count, const Rank& rank) {
   const int total = communicator.total();
-  const int own = communicator.first() + gpu;
-  const auto is_near = [&](int peer) {
-    return total == count || Cluster::get().node(peer / count) == Cluster::get().node(own / count);
-  };
   auto* from = reinterpret_cast<float*>(rank.arena());
   float* to = from + kLargeElements;
   CUstream stream = rank.stream(Stream::communication);
@@ -52,11 +67,9 @@ void run_each_collective(Communicator& communicator, int gpu, int count, const R
     });
   }
   communicator.issue(gpu, [&](const NcclApi& nccl, ncclComm_t handle) {
-    for (int peer = 0; peer < total; ++peer) {
-      if (peer == own) continue;
-      if (is_near(peer) || peer == (own + count) % total) nccl.ncclSend(from, 1, ncclFloat32, peer, handle, stream);
-      if (is_near(peer) || own == (peer + count) % total)
-        nccl.ncclRecv(to + peer, 1, ncclFloat32, peer, handle, stream);
+    for (const int peer : peers_to_try(communicator.first() + gpu, count, total)) {
+      nccl.ncclSend(from, 1, ncclFloat32, peer, handle, stream);
+      nccl.ncclRecv(to + peer, 1, ncclFloat32, peer, handle, stream);
     }
   });
   rank.context().api().cuStreamSynchronize(stream);

@@ -16,6 +16,7 @@
 
 #include "dsl/support/check.h"
 #include "dsl/support/library.h"
+#include "runtime/device/cuda/cuda_platform.h"
 
 namespace autosp::runtime::cuda {
 namespace {
@@ -56,7 +57,8 @@ WorkerProcess::WorkerProcess() {
   socket_ = ends[0];
   if (error == 0) return;
   close(socket_);
-  input_error("cannot start {}, which is installed beside AutoSP's libraries: {}", program, std::strerror(error));
+  throw GpuUnavailable(
+      fmt::format("cannot start {}, which is installed beside AutoSP's libraries: {}", program, std::strerror(error)));
 }
 
 WorkerProcess::~WorkerProcess() {

@@ -74,6 +74,11 @@ TEST_CASE("a wrong plain form is no reason to give up a right one") {
   CHECK(Vetting().run() == std::vector(3, Form::specialized));
 }
 
+TEST_CASE("a GPU that is taken is no verdict on a kernel") {
+  const Variable taken("AUTOSP_SIM_UNAVAILABLE", "0");
+  CHECK_THROWS_AS(Vetting().run(), GpuUnavailable);
+}
+
 TEST_CASE("a family that is wrong in every form stops the run, and is tried again next time") {
   Vetting vetting{{.arch = 80}};
   {
