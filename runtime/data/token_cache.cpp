@@ -1,15 +1,20 @@
 #include "runtime/data/token_cache.h"
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <random>
 #include <stdexcept>
+#include <tuple>
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "dsl/support/check.h"
 #include "runtime/data/text_codec.h"
+#include "runtime/formats/environment.h"
 
 namespace autosp {
 namespace {
@@ -48,10 +53,9 @@ std::string stamp_of(const Corpus& corpus) {
 class CacheLock {
  public:
   CacheLock(const Path& file, std::FILE* log) : descriptor_(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    is_held_ = descriptor_ >= 0 && flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
-    if (is_held_ || errno != EWOULDBLOCK) return;
+    if (descriptor_ < 0 || flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
     note(log, "waiting for another process that is tokenizing the same data");
-    is_held_ = flock(descriptor_, LOCK_EX) == 0;
+    flock(descriptor_, LOCK_EX);
   }
   CacheLock(const CacheLock&) = delete;
   CacheLock& operator=(const CacheLock&) = delete;
@@ -59,22 +63,68 @@ class CacheLock {
     if (descriptor_ >= 0) close(descriptor_);
   }
 
-  bool is_held() const { return is_held_; }
-
  private:
   int descriptor_;
-  bool is_held_ = false;
 };
 
-/// What killed processes left. Some cluster file systems lock within a node only, so a draft that grows is spared.
-void remove_drafts(const Path& entry) {
+/// Four billion tokens without labels. Tokenizing them again takes minutes, where training on them takes days.
+constexpr double kDefaultGibibytes = 16;
+constexpr const char* kLimitVariable = "AUTOSP_TOKEN_CACHE_GIB";
+constexpr std::string_view kEnding = ".tokens";
+
+double most_bytes() {
+  const std::optional<std::string> given = first_variable({kLimitVariable});
+  char* end = nullptr;
+  const double gibibytes = given ? std::strtod(given->c_str(), &end) : kDefaultGibibytes;
+  if (given && (*end != '\0' || !(gibibytes >= 0)))
+    input_error("{}={}: expected a number of GiB", kLimitVariable, *given);
+  return gibibytes * 0x1p30;
+}
+
+/// Null if another process has a lock that excludes this one. On NFS a mapped file dies with its name.
+std::shared_ptr<std::FILE> lock_entry(const Path& entry, int mode) {
+  std::FILE* opened = std::fopen(entry.c_str(), mode == LOCK_EX ? "r+e" : "re");
+  if (!opened) return nullptr;
+  std::shared_ptr<std::FILE> file(opened, std::fclose);
+  return flock(fileno(opened), mode | LOCK_NB) == 0 || errno != EWOULDBLOCK ? file : nullptr;
+}
+
+/// Its time of access is set here, since mounts often leave that alone.
+std::shared_ptr<void> hold(const Path& entry) {
+  const std::array<timespec, 2> accessed_now{{{0, UTIME_NOW}, {0, UTIME_OMIT}}};
+  utimensat(AT_FDCWD, entry.c_str(), accessed_now.data(), 0);
+  return lock_entry(entry, LOCK_SH);
+}
+
+/// What follows the key in the name of an entry, its lock or its draft. Nothing for a file that is not ours.
+std::optional<std::string> suffix_of(const std::string& name) {
+  const size_t digits = Digest().hex().size();
+  if (name.find_first_not_of("0123456789abcdef") != digits || name.compare(digits, kEnding.size(), kEnding) != 0)
+    return std::nullopt;
+  return name.substr(digits + kEnding.size());
+}
+
+/// Others may be adding and removing files meanwhile, so errors are expected.
+void trim(const Path& folder, double room) {
+  // Some cluster file systems lock within a node only, so a draft is spared for as long as it grows.
   constexpr std::chrono::minutes kLongestPause{10};
-  const std::string prefix = entry.filename().string() + ".draft-";
+  std::vector<std::tuple<time_t, int64_t, int64_t, Path>> entries;  // by last use
   std::error_code ignored;
-  for (const fs::directory_entry& file : fs::directory_iterator(entry.parent_path(), ignored)) {
-    if (file.path().filename().string().starts_with(prefix) &&
-        file.last_write_time(ignored) < fs::file_time_type::clock::now() - kLongestPause) {
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, ignored)) {
+    const std::optional<std::string> suffix = suffix_of(file.path().filename());
+    struct stat status{};
+    if (!suffix || stat(file.path().c_str(), &status) != 0) continue;
+    if (suffix->empty()) entries.emplace_back(status.st_atim.tv_sec, status.st_atim.tv_nsec, status.st_size, file);
+    if (suffix->starts_with(".draft-") &&
+        file.last_write_time(ignored) < fs::file_time_type::clock::now() - kLongestPause)
       fs::remove(file, ignored);
+  }
+  std::ranges::sort(entries, std::greater());
+  for (const auto& [second, nanosecond, bytes, entry] : entries) {
+    room -= static_cast<double>(bytes);
+    if (const auto unused = room < 0 ? lock_entry(entry, LOCK_EX) : nullptr) {
+      fs::remove(entry, ignored);
+      fs::remove(entry.string() + ".lock", ignored);
     }
   }
 }
@@ -103,15 +153,16 @@ TokenFile make_entry(const Corpus& corpus, const std::string& stamp, const Path&
 
 CachedTokens cached_tokens(const Corpus& corpus, std::FILE* log) {
   const Path folder = cache_folder() / "tokens";
+  const double room = most_bytes();
   std::error_code ignored;
   fs::create_directories(folder, ignored);
   const bool is_writable = access(folder.c_str(), W_OK | X_OK) == 0;
   const Path scratch = is_writable ? folder : fs::temp_directory_path();
 
   const std::string stamp = stamp_of(corpus);
-  const std::string name = key_of(corpus) + ".tokens";
+  const std::string name = key_of(corpus).append(kEnding);
   const Path entry = folder / name;
-  if (const auto found = TokenFile::open(entry)) return {*found, scratch};
+  if (const auto found = TokenFile::open(entry)) return {*found, scratch, hold(entry)};
   if (!is_writable) {
     note(log, fmt::format("cannot write to {}, so the tokens are not kept; AUTOSP_CACHE can name another folder",
                           folder.string()));
@@ -119,10 +170,12 @@ CachedTokens cached_tokens(const Corpus& corpus, std::FILE* log) {
   }
 
   const CacheLock lock(entry.string() + ".lock", log);
-  if (const auto found = TokenFile::open(entry)) return {*found, scratch};
+  if (const auto found = TokenFile::open(entry)) return {*found, scratch, hold(entry)};
   if (exists(entry, ignored)) note(log, fmt::format("{} is damaged; tokenizing again", entry.string()));
-  if (lock.is_held()) remove_drafts(entry);
-  return {make_entry(corpus, stamp, entry, true, log), scratch};
+  trim(folder, room);
+  CachedTokens made{make_entry(corpus, stamp, entry, true, log), scratch, hold(entry)};
+  trim(folder, room);
+  return made;
 }
 
 }  // namespace autosp
