@@ -25,6 +25,7 @@ dependencies:
   - pcre2
   - libutf8proc
   - xxhash
+  - openssl
   - libcurl
   - openmpi
   # Its pip fetches NVIDIA's headers and NCCL, if no toolkit is installed.

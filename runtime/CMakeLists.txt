@@ -7,7 +7,7 @@ add_subdirectory(text)
 autosp_sources(sources config data hub report)
 add_library(autosp_io STATIC ${sources})
 target_link_libraries(autosp_io PUBLIC autosp_formats autosp_tokenizer autosp_chat
-  PRIVATE tomlplusplus::tomlplusplus PkgConfig::zstd Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE tomlplusplus::tomlplusplus PkgConfig::crypto PkgConfig::zstd Threads::Threads ${CMAKE_DL_LIBS})
 # libcurl is loaded when there is something to download: linking it would add thirty libraries to every start.
 target_include_directories(autosp_io SYSTEM PRIVATE ${curl_INCLUDE_DIRS})
 

@@ -16,6 +16,7 @@ constexpr const char* kGenerationConfigFile = "generation_config.json";
 constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 constexpr const char* kChatTemplateFile = "chat_template.jinja";
 constexpr const char* kNamedTemplatesFolder = "additional_chat_templates";
+constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 constexpr const char* kAdapterConfigFile = "adapter_config.json";

@@ -13,6 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/hub/layout.h"
+
 namespace autosp {
 namespace {
 
@@ -70,7 +72,7 @@ bool is_revision(std::string_view text) {
 }
 
 PartialFile::PartialFile(Path path) : path_(std::move(path)), file_(nullptr, std::fclose) {
-  const int descriptor = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  const int descriptor = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor >= 0) file_.reset(fdopen(descriptor, "wb"));
   check(file_ && fseeko(file_.get(), 0, SEEK_END) == 0);
   size_ = ftello(file_.get());
@@ -79,6 +81,18 @@ PartialFile::PartialFile(Path path) : path_(std::move(path)), file_(nullptr, std
 void PartialFile::append(std::string_view bytes) {
   check(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
   size_ += std::ssize(bytes);
+}
+
+void PartialFile::read(const std::function<void(std::string_view)>& take) {
+  check(std::fflush(file_.get()) == 0);
+  std::string piece(1 << 20, '\0');
+  for (int64_t done = 0; done < size_;) {
+    const ssize_t count = pread(fileno(file_.get()), piece.data(), std::min(std::ssize(piece), size_ - done), done);
+    if (count < 0) fail(path_, "read");
+    if (count == 0) return;  // another writer has cleared it
+    take(std::string_view(piece).substr(0, count));
+    done += count;
+  }
 }
 
 void PartialFile::rewind() {
@@ -124,11 +138,25 @@ bool HubCache::is_absent(const std::string& commit, const std::string& file) con
   return fs::exists(folder_ / ".no_exist" / commit / file);
 }
 
-void HubCache::set_absent(const std::string& commit, const std::string& file) const {
-  // This only saves a request, so it may fail.
+void HubCache::set_absent(const std::string& commit, const std::string& file, bool surely) const {
+  // A cache may be read-only, and then the hub is asked each time.
+  const Path marker = folder_ / (surely ? ".no_exist" : ".not_found") / commit / file;
   std::error_code ignored;
-  fs::create_directories(folder_ / ".no_exist" / commit, ignored);
-  const std::ofstream marker(folder_ / ".no_exist" / commit / file);
+  fs::create_directories(marker.parent_path(), ignored);
+  std::ofstream(marker).close();
+}
+
+bool HubCache::knows_of(const std::string& commit, const std::string& file) const {
+  const auto has = [&](const std::string& name) { return fs::exists(snapshot(commit) / name); };
+  if (has(file) || is_absent(commit, file) || fs::exists(folder_ / ".not_found" / commit / file)) return true;
+  if (fs::is_symlink(snapshot(commit) / file)) return false;  // its blob was deleted
+  if (const Path tree = folder_ / "trees" / (commit + ".json"); fs::exists(tree)) {
+    Json listing = read_json(tree);
+    return listing["files"].is_object() && !listing["files"].contains(file);
+  }
+  // Older releases leave no list. But only a download of everything takes Git's own file, and the tokenizer's come
+  // last.
+  return has(".gitattributes") && has(kTokenizerConfigFile) && std::ranges::any_of(kVocabularyFiles, has);
 }
 
 void HubCache::add(const std::string& commit, const std::string& file, const std::string& etag, int64_t size,
@@ -147,7 +175,7 @@ void HubCache::add(const std::string& commit, const std::string& file, const std
   fs::create_directories(link.parent_path());
   fs::remove(link);  // one whose blob was deleted
   std::error_code no_links;
-  fs::create_symlink(Path("../../blobs") / etag, link, no_links);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, no_links);
   // huggingface_hub also keeps the file itself in the snapshot, where the file system has no links.
   if (no_links && !fs::exists(link)) fs::rename(blob, link);
 }

@@ -3,7 +3,9 @@
 //   models--org--name/blobs/ETAG                 a file's content; ETAG.incomplete while it arrives
 //                     snapshots/COMMIT/FILE      a link to its blob
 //                     .no_exist/COMMIT/FILE      the commit is known to lack FILE
-//                     refs/REVISION              the commit that a branch or tag was last seen at
+//                     .not_found/COMMIT/FILE     a mirror did not have FILE when it was last asked; this one is ours
+//                     trees/COMMIT.json          all files of the commit, as newer releases of huggingface_hub list
+//                     them refs/REVISION              the commit that a branch or tag was last seen at
 //   .locks/models--org--name/ETAG.lock
 #pragma once
 
@@ -33,6 +35,8 @@ class PartialFile {
   int64_t size() const { return size_; }
   const Path& path() const { return path_; }
   void append(std::string_view bytes);
+  /// Gives all its bytes to `take`, a piece at a time.
+  void read(const std::function<void(std::string_view)>& take);
   /// Starts again, over bytes that are right.
   void rewind();
   /// Drops bytes that may be wrong.
@@ -58,8 +62,11 @@ class HubCache {
   std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit(const std::string& revision, const std::string& commit) const;
 
+  /// Whether the hub has said so.
   bool is_absent(const std::string& commit, const std::string& file) const;
-  void set_absent(const std::string& commit, const std::string& file) const;
+  void set_absent(const std::string& commit, const std::string& file, bool surely) const;
+  /// Whether the snapshot has the file, or there is reason to believe that the commit does not.
+  bool knows_of(const std::string& commit, const std::string& file) const;
 
   /// Puts `file` in the snapshot. Unless its blob is there already, `complete` must bring the partial one to `size`.
   /// One process does that while the others wait.

@@ -1,14 +1,18 @@
 #include "runtime/hub/download/hub_client.h"
 
 #include <algorithm>
+#include <charconv>
+#include <sstream>
 #include <thread>
 #include <utility>
 
 #include <unistd.h>
 
 #include "dsl/support/check.h"
+#include "runtime/formats/json.h"
 #include "runtime/formats/sizes.h"
 #include "runtime/formats/text.h"
+#include "runtime/hub/download/hub_hash.h"
 
 namespace autosp {
 namespace {
@@ -16,7 +20,30 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMostRedirects = 10;
-constexpr auto kLongestPause = 60s;
+/// The hub counts requests over five minutes. Whoever asks for far longer is not worth holding a job's GPUs for.
+constexpr std::chrono::seconds kLongestPause = 1h;
+/// The first may have continued bytes that an earlier run left damaged.
+constexpr int kMostWrongDownloads = 2;
+constexpr size_t kLargestListing = 1 << 20;
+
+/// How long the server wants to be left alone. `RateLimit: "api";r=0;t=55` says that no request remains for 55 s.
+std::chrono::seconds pause_asked_by(const HttpResponse& response) {
+  int64_t seconds = response.count("retry-after").value_or(0);
+  std::string limits = response.header("ratelimit");
+  std::erase(limits, ' ');
+  std::istringstream list(limits);
+  for (std::string limit; std::getline(list, limit, ',');) {
+    const auto parameter = [&](std::string_view start) {
+      int32_t value = 0;
+      if (const size_t at = limit.find(start); at != std::string::npos)
+        std::from_chars(limit.data() + at + start.size(), limit.data() + limit.size(), value);
+      return int64_t{value};
+    };
+    // The time is rounded down.
+    if (parameter(";r=") == 0 && parameter(";t=") > 0) seconds = std::max(seconds, parameter(";t=") + 1);
+  }
+  return std::chrono::seconds(seconds);
+}
 
 /// `W/"abc"` gives `abc`.
 std::string bare_etag(std::string etag) {
@@ -113,7 +140,45 @@ Lookup HubClient::look_up_once(const std::string& revision, const std::string& n
   return {RemoteFile{name, commit, etag, *size}};
 }
 
+std::vector<std::string> HubClient::list(const std::string& commit, const std::string& folder, int attempts) {
+  const std::string url = fmt::format("{}/api/models/{}/tree/{}/{}", settings_.endpoint, model_, commit, folder);
+  const std::string place = fmt::format("the list of {}/{} at {}", model_, folder, origin_of(url));
+  std::string text;
+  const auto receive = [&](const HttpResponse&, std::string_view bytes) {
+    if (text.append(bytes).size() > kLargestListing) {
+      throw std::runtime_error(fmt::format("{} is past the limit of {}", place, format_size(kLargestListing)));
+    }
+  };
+  for (int failures = 1;; ++failures) {
+    try {
+      text.clear();
+      follow({url, {}, settings_.lookup_patience, receive}, [](const HttpResponse&) { return false; });
+      break;
+    } catch (const TransientError& error) {
+      back_off(error, failures, attempts);
+    } catch (const InputError&) {
+      return {};  // a mirror that serves files alone
+    }
+  }
+  std::vector<std::string> paths;
+  for (const Json& entry : text.empty() ? Json() : parse_json(text, place)) {
+    if (entry.contains("path") && entry["path"].is_string()) paths.push_back(entry["path"]);
+  }
+  return paths;
+}
+
 void HubClient::download(const RemoteFile& file, PartialFile& partial) {
+  for (int attempt = 1;; ++attempt) {
+    complete(file, partial);
+    if (matches_etag(partial, file.etag)) return;
+    partial.clear();
+    back_off(TransientError(fmt::format("{}: what {} sent does not have the hash that it announced, {}", file.name,
+                                        origin_of(settings_.endpoint), file.etag)),
+             attempt, kMostWrongDownloads);
+  }
+}
+
+void HubClient::complete(const RemoteFile& file, PartialFile& partial) {
   if (partial.size() > file.size) partial.clear();
   require_space(file, partial);
   int64_t furthest = partial.size();
@@ -156,8 +221,9 @@ void HubClient::download_once(const RemoteFile& file, PartialFile& partial, cons
 }
 
 std::string HubClient::address(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, percent_encoded(revision),
-                     percent_encoded(name));
+  std::string url = fmt::format("{}/{}/resolve/{}", settings_.endpoint, model_, percent_encoded(revision));
+  for (const Path& part : Path(name)) url += '/' + percent_encoded(part.string());
+  return url;
 }
 
 HttpResponse HubClient::follow(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough) {
@@ -199,7 +265,7 @@ void HubClient::check_status(const HttpResponse& response, const std::string& ur
   const std::string cause = fmt::format("{} answered with HTTP status {}", host, status);
   // A storage host's 403 is an expired signature, and each attempt gets a new one.
   if (status == 403 || status == 408 || status == 429 || status >= 500) {
-    throw TransientError(cause, std::chrono::seconds(response.count("retry-after").value_or(0)));
+    throw TransientError(cause, pause_asked_by(response));
   }
   throw std::runtime_error(cause);
 }
@@ -208,8 +274,11 @@ void HubClient::back_off(const TransientError& error, int failures, int attempts
   if (failures >= attempts) {
     throw std::runtime_error(attempts > 1 ? fmt::format("{} (tried {} times)", error.what(), attempts) : error.what());
   }
-  const auto pause = std::max<std::chrono::milliseconds>(settings_.first_pause * (1 << (failures - 1)),
-                                                         std::min(error.retry_after, kLongestPause));
+  if (error.retry_after > kLongestPause) {
+    throw std::runtime_error(fmt::format("{}, and asks for a wait of {} s", error.what(), error.retry_after.count()));
+  }
+  const auto pause =
+      std::max<std::chrono::milliseconds>(settings_.first_pause * (1 << (failures - 1)), error.retry_after);
   fmt::print(settings_.log, "fetch  {}; trying again in {:g} s\n", printable(error.what()),
              std::chrono::duration<double>(pause).count());
   std::this_thread::sleep_for(pause);

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "runtime/hub/download/http.h"
 #include "runtime/hub/download/hub_cache.h"
@@ -33,7 +34,10 @@ class HubClient {
 
   Lookup look_up(const std::string& revision, const std::string& name, int attempts = kAttempts);
 
-  /// Continues from where `partial` ends. An attempt that gets further than any before it is not counted.
+  /// The paths of the files in one of the commit's folders. None if the endpoint lists no such folder.
+  std::vector<std::string> list(const std::string& commit, const std::string& folder, int attempts);
+
+  /// Continues from where `partial` ends, and checks the result against the hub's hash.
   void download(const RemoteFile& file, PartialFile& partial);
 
  private:
@@ -42,6 +46,8 @@ class HubClient {
   HttpResponse follow(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough);
   void check_status(const HttpResponse& response, const std::string& url) const;
   Lookup look_up_once(const std::string& revision, const std::string& name);
+  /// An attempt that gets further than any before it is not counted.
+  void complete(const RemoteFile& file, PartialFile& partial);
   void download_once(const RemoteFile& file, PartialFile& partial, const std::function<void()>& on_progress);
   /// Waits before the next attempt, or throws if that was the last.
   void back_off(const TransientError& error, int failures, int attempts) const;
