@@ -13,5 +13,5 @@ fi
 trap 'scancel --signal=TERM "$SLURM_JOB_ID.0"; wait; scontrol requeue "$SLURM_JOB_ID"' USR1
 
 srun --mpi=pmix --cpus-per-task=32 --kill-on-bad-exit \
-  autosp-run --output.checkpoint_every=20 "$@" &
+  autosp-run "$@" &
 wait $!

@@ -3,6 +3,12 @@
 namespace autosp::models {
 
 void require_plain_decoder(const Config& config) {
+  if (config.has("auto_map")) {
+    config.reject("auto_map",
+                  "the model has Python code of its own, which may compute something else than the built-in " +
+                      config.text("model_type", "model") +
+                      ". Write it as a model.plugin or, if the code makes no difference, set model.auto_map = false");
+  }
   if (!config.flag("is_causal", true)) config.reject("is_causal", "only causal attention is implemented");
   if (config.flag("add_cross_attention", false)) config.reject("add_cross_attention", "not implemented");
   if (config.has("per_layer_config")) config.reject("per_layer_config", "settings for each layer are not implemented");

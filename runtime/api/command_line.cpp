@@ -16,18 +16,17 @@
 #include "runtime/cluster/watchdog/watchdog.h"
 #include "runtime/commands/commands.h"
 #include "runtime/commands/join.h"
+#include "runtime/report/console.h"
 
 namespace autosp {
 namespace {
-
-constexpr int kStoppedBySignal = 128;  // plus its number, as in the shell
 
 /// "--table.key=value", which no flag looks like.
 bool is_override(const std::string& argument) {
   return argument.starts_with("--") && argument.find('.') < argument.find('=');
 }
 
-constexpr const char* kBaseHelp = "Use the model that the run starts from, and not its export";
+constexpr const char* kBaseHelp = "Use the model that the run starts from, and not its export or checkpoint";
 
 void add_options(CLI::App& command, runtime::GenerateRequest& request) {
   Sampling& sampling = request.sampling;
@@ -62,7 +61,13 @@ int run_command(int argc, char** argv) {
   runtime::TrainRequest training;
   app.add_flag("--profile", training.profile,
                "Print the last step's time by kernel and collective, and write its trace");
-  app.add_flag("--restart", training.restart, "Start from step 1, and move what output.dir holds to its replaced/");
+  CLI::Option* restart = app.add_flag_callback(
+      "--restart", [&] { training.start = runtime::Start::restart; },
+      "Start from step 1, and move what output.dir holds to its replaced/");
+  app.add_flag_callback(
+         "--continue", [&] { training.start = runtime::Start::go_on; },
+         "Go on from the newest checkpoint, although the optimizer's settings, the batch size or the data differ")
+      ->excludes(restart);
   const auto command = [&](const char* name, const char* description) {
     CLI::App* added = app.add_subcommand(name, description);
     added->add_option("file", file, "The run file")->required();
@@ -88,10 +93,14 @@ int run_command(int argc, char** argv) {
   runtime::GenerateRequest generation;
   CLI::App* generate = command("generate", "Answer or continue a prompt");
   add_options(*generate, generation);
+  runtime::ExportRequest exporting;
+  CLI::App* exported = command("export", "Write a checkpoint as a Hugging Face folder");
+  exported->add_option("--step", exporting.step, "The checkpoint's step; by default the newest");
+  exported->add_option("--out", exporting.folder, "The folder to write")->required();
 
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
-    for (const char* flag : {"--profile", "--restart"}) {
+    for (const char* flag : {"--profile", "--restart", "--continue"}) {
       if (app.count(flag) > 0 && !app.get_subcommands().empty())
         throw CLI::ExcludesError(flag, app.get_subcommands()[0]->get_name());
     }
@@ -102,6 +111,7 @@ int run_command(int argc, char** argv) {
     throw InputError(fmt::format("{}; see --help", error.what()));
   }
 
+  if (app.get_subcommands().empty()) outlive_console();
   const RunFile run = read_run_file(file, overrides);
   std::erase(arguments, file);
   runtime::join_run(run, fmt::format("`autosp-run {}`", fmt::join(arguments, " ")));
@@ -118,9 +128,11 @@ int run_command(int argc, char** argv) {
     runtime::eval(run, evaluation, stdout);
   } else if (generate->parsed()) {
     runtime::generate(run, generation, stdout);
+  } else if (exported->parsed()) {
+    runtime::export_checkpoint(run, exporting, stdout);
   } else {
     const int signal = runtime::train(run, stdout, training);
-    return signal == 0 ? 0 : kStoppedBySignal + signal;
+    return signal == 0 ? 0 : runtime::kStoppedBySignal + signal;
   }
   // What these commands print is their result.
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -35,18 +35,12 @@ int lock_patiently(int descriptor) {
 
 // The file's text is only for the message that a second run gets, so failures to write or read it do not matter.
 
-void sign(int descriptor) {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string holder = fmt::format("process {} on {}\n", getpid(), host.data());
-  if (ftruncate(descriptor, 0) != 0) return;
-  [[maybe_unused]] const auto written = write(descriptor, holder.data(), holder.size());
-}
+constexpr std::string_view kSignatureStart = "process ";
 
-std::string signature(int descriptor) {
+std::string first_line(int descriptor) {
   std::array<char, 256> text{};
-  if (read(descriptor, text.data(), text.size() - 1) <= 0) return "";
-  return fmt::format(" ({})", std::string_view(text.data(), std::strcspn(text.data(), "\n")));
+  if (pread(descriptor, text.data(), text.size() - 1, 0) <= 0) return "";
+  return {text.data(), std::strcspn(text.data(), "\n")};
 }
 
 }  // namespace
@@ -64,7 +58,8 @@ FolderLock::FolderLock(const RunFile& run) : file_(run.output.dir / kLockFile) {
   }
   const int cause = lock_patiently(descriptor_);
   if (cause == EWOULDBLOCK) {
-    const std::string holder = signature(descriptor_);
+    std::string holder = first_line(descriptor_);
+    holder = holder.starts_with(kSignatureStart) ? fmt::format(" ({})", holder) : "";
     close(descriptor_);
     run.reject("output.dir", fmt::format("another run{} is using {}. Wait for it to end, or choose another output.dir",
                                          holder, folder.string()));
@@ -74,7 +69,16 @@ FolderLock::FolderLock(const RunFile& run) : file_(run.output.dir / kLockFile) {
     fmt::print(stderr, "warning: cannot lock {}: {}. Nothing keeps a second run out of it\n",
                printable(folder.string()), std::strerror(cause));
   }
-  sign(descriptor_);
+}
+
+void FolderLock::sign() const {
+  const bool is_the_users =
+      lseek(descriptor_, 0, SEEK_END) > 0 && !first_line(descriptor_).starts_with(kSignatureStart);
+  if (is_the_users || ftruncate(descriptor_, 0) != 0) return;
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string holder = fmt::format("{}{} on {}\n", kSignatureStart, getpid(), host.data());
+  [[maybe_unused]] const auto written = pwrite(descriptor_, holder.data(), holder.size(), 0);
 }
 
 FolderLock::~FolderLock() { close(descriptor_); }

@@ -14,6 +14,9 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
+  /// Leaves this process's name for the message that a second run gets.
+  void sign() const;
+
   /// Whether the folder's path still leads to the locked file. It does not once either is moved or removed.
   bool holds() const;
 

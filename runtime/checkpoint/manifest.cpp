@@ -80,6 +80,7 @@ std::string manifest_text(const Manifest& manifest) {
   for (const auto& [bytes, checksum] : manifest.parts) parts.push_back({{"bytes", bytes}, {"checksum", checksum}});
   std::string rest = fmt::format("\",\n\"format\": {},\n\"step\": {},\n\"steps\": {}", kCheckpointFormat, manifest.step,
                                  manifest.steps);
+  if (manifest.empty_steps > 0) rest += fmt::format(",\n\"empty_steps\": {}", manifest.empty_steps);
   // One member on each line.
   const auto append = [&](std::string_view key, const Json& members) {
     rest += fmt::format(",\n\"{}\": {}", key, members.is_array() ? '[' : '{');
@@ -113,6 +114,7 @@ Manifest parse_manifest(std::string_view text, const Path& file) {
   Manifest manifest;
   manifest.steps = fields.count("steps", 1, INT32_MAX);
   manifest.step = fields.count("step", 1, manifest.steps);
+  if (root.contains("empty_steps")) manifest.empty_steps = fields.count("empty_steps", 0, manifest.step);
   manifest.identity = fields.table("run");
   for (const auto& [name, shape] : fields.table("tensors").items()) {
     fields.require(is_tensor_name(name) && is_shape(shape), "tensors", "names, each with a shape");
@@ -127,8 +129,23 @@ Manifest parse_manifest(std::string_view text, const Path& file) {
   return manifest;
 }
 
+void read_checkpoint_file(const Path& file, const std::function<void()>& read) {
+  std::error_code unknown;
+  if (const auto found = status(file, unknown); status_known(found) && !is_regular_file(found)) {
+    input_error("{}: it is missing", file.string());
+  }
+  try {
+    read();
+  } catch (const InputError& error) {
+    throw std::runtime_error(fmt::format("{}. Try again when it can be read, or remove {} to do without it",
+                                         error.what(), file.parent_path().string()));
+  }
+}
+
 std::string read_manifest_text(const Path& file) {
-  return std::string(MappedFile(file).bytes().substr(0, kLargestManifest + 1));
+  std::string text;
+  read_checkpoint_file(file, [&] { text = MappedFile(file).bytes().substr(0, kLargestManifest + 1); });
+  return text;
 }
 
 }  // namespace autosp::runtime

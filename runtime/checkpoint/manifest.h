@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -32,6 +33,8 @@ struct Manifest {  // NOLINT(bugprone-exception-escape): Json's destructor alloc
   int64_t step = 0;
   /// How many were planned.
   int64_t steps = 0;
+  /// How many of those taken had no target, and so were no update for Adam's corrections.
+  int64_t empty_steps = 0;
   Json identity = Json::object();
   StateShapes tensors;
   /// By rank.
@@ -55,6 +58,10 @@ std::string manifest_text(const Manifest& manifest);
 
 /// Any fault in `text` is an InputError that names `file`, which is not opened.
 Manifest parse_manifest(std::string_view text, const Path& file);
+
+/// Calls `read`. A file that is missing is an InputError, like any other damage. One that is there but cannot be read
+/// may be sound, as when a network file system is away, and so that is a std::runtime_error.
+void read_checkpoint_file(const Path& file, const std::function<void()>& read);
 
 /// The start of the file: all of it, or enough for `parse_manifest` to refuse it.
 std::string read_manifest_text(const Path& file);

@@ -46,9 +46,14 @@ Manifest::Part write_part(const Path& file, const StateShapes& tensors, const Ra
 }
 
 void verify_part(const Path& file, const Manifest::Part& part) {
-  const int64_t bytes = std::ssize(MappedFile(file).bytes());
+  int64_t bytes = 0;
+  std::string checksum;
+  read_checkpoint_file(file, [&] {
+    bytes = std::ssize(MappedFile(file).bytes());
+    if (bytes == part.bytes) checksum = checksum_of(file);
+  });
   if (bytes != part.bytes) input_error("{}: it has {} bytes, not {}", file.string(), bytes, part.bytes);
-  if (checksum_of(file) != part.checksum) input_error("{}: its checksum is wrong", file.string());
+  if (checksum != part.checksum) input_error("{}: its checksum is wrong", file.string());
 }
 
 Checkpoint::Checkpoint(const Path& folder, Manifest manifest) : manifest_(std::move(manifest)) {

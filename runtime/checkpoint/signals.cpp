@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/cluster/cluster.h"
+#include "runtime/cluster/watchdog/watchdog.h"
 
 namespace autosp::runtime {
 namespace {
@@ -17,25 +18,22 @@ namespace {
 /// `timeout` sends its signal to the child and then to the whole group. That is one interruption, not two.
 constexpr int64_t kEchoMilliseconds = 100;
 
+constexpr std::array kStopSignals{SIGTERM, SIGHUP, SIGINT};
+
 std::atomic<bool> warned = false;
-std::atomic<int> stop_signal = 0;
 std::atomic<int64_t> first_interrupt_ms = 0;
 static_assert(std::atomic<int64_t>::is_always_lock_free);
 
-void install(int signal, void (*handler)(int), struct sigaction* earlier = nullptr) {
+void install(int signal, void (*handler)(int)) {
   struct sigaction action{};
   action.sa_handler = handler;
   action.sa_flags = SA_RESTART;
-  sigaction(signal, &action, earlier);
+  sigaction(signal, &action, nullptr);
 }
 
 void on_warning(int /*signal*/) { warned = true; }
 
-void on_stop(int signal) {
-  // The signal may have killed a `tee` that reads our output.
-  install(SIGPIPE, SIG_IGN);
-  stop_signal = signal;
-}
+void on_stop(int signal) { Watchdog::get().ask_to_stop(signal); }
 
 void on_interrupt(int signal) {
   const int earlier_errno = errno;
@@ -44,7 +42,7 @@ void on_interrupt(int signal) {
   clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t now_ms = 1 + now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
   if (int64_t first_ms = 0; first_interrupt_ms.compare_exchange_strong(first_ms, now_ms)) {
-    constexpr std::string_view kNotice = "\nsaving at the end of this step; interrupt again to stop without that\n";
+    constexpr std::string_view kNotice = "\nsaving the last whole step; interrupt again to stop without that\n";
     [[maybe_unused]] const auto written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
   } else if (now_ms - first_ms > kEchoMilliseconds) {
     install(signal, SIG_DFL);
@@ -61,19 +59,27 @@ void catch_warning_signals() {
 }
 
 DeferredStops::DeferredStops() {
-  stop_signal = 0;
+  Watchdog::get().ask_to_stop(0);
   first_interrupt_ms = 0;
-  install(SIGTERM, on_stop, &terminate_);
-  install(SIGINT, on_interrupt, &interrupt_);
+  for (size_t i = 0; i < kStopSignals.size(); ++i) {
+    const int signal = kStopSignals[i];
+    sigaction(signal, nullptr, &earlier_[i]);
+    const bool is_under_nohup = signal == SIGHUP && earlier_[i].sa_handler == SIG_IGN;
+    if (!is_under_nohup) install(signal, signal == SIGINT ? on_interrupt : on_stop);
+  }
 }
 
 DeferredStops::~DeferredStops() {
-  sigaction(SIGTERM, &terminate_, nullptr);
-  sigaction(SIGINT, &interrupt_, nullptr);
+  for (size_t i = 0; i < kStopSignals.size(); ++i) sigaction(kStopSignals[i], &earlier_[i], nullptr);
 }
 
-SignalRequest agree_on_signals() {
-  const std::string mine{static_cast<char>(warned.exchange(false)), static_cast<char>(stop_signal.exchange(0))};
+bool is_asked_to_stop() { return Watchdog::get().stop_signal() != 0; }
+
+std::string name_of_signal(int signal) { return signal == SIGINT ? "SIGINT" : signal == SIGHUP ? "SIGHUP" : "SIGTERM"; }
+
+SignalRequest agree_on_signals(bool wants_to_save) {
+  const std::string mine{static_cast<char>(warned.exchange(false) || wants_to_save),
+                         static_cast<char>(Watchdog::get().stop_signal())};
   SignalRequest request;
   for (const std::string& theirs : Cluster::get().all_gather(mine)) {
     if (request.stop == 0) request.stop = static_cast<unsigned char>(theirs[1]);

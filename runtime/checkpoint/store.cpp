@@ -10,6 +10,7 @@
 #include "dsl/support/check.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/formats/durable.h"
+#include "runtime/formats/text.h"
 
 namespace autosp::runtime {
 namespace {
@@ -27,6 +28,42 @@ std::optional<int64_t> step_named(const std::string& name) {
   int64_t step = 0;
   if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
   return step > 0 && name == folder_name(step) ? std::optional(step) : std::nullopt;
+}
+
+/// The step of step-00000050, or of the same with any ending.
+std::optional<int64_t> step_of(const Path& entry) {
+  const std::string name = entry.filename();
+  return step_named(name.substr(0, name.find('.')));
+}
+
+bool is_own_file(const fs::directory_entry& file) {
+  constexpr size_t kRankPrefix = std::string_view("rank-").size();
+  const Path& path = file.path();
+  const std::string name = path.extension() == kPartial ? path.stem() : path.filename();
+  int64_t rank = 0;
+  if (name.size() > kRankPrefix) std::from_chars(name.data() + kRankPrefix, name.data() + name.size(), rank);
+  return is_regular_file(file.symlink_status()) && (name == kManifestFile || name == part_file(rank));
+}
+
+/// What removing a checkpoint would free, or nothing if it is not ours alone.
+std::optional<int64_t> bytes_if_removable(const Path& folder) {
+  if (!is_directory(symlink_status(folder))) return std::nullopt;
+  int64_t bytes = 0;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+    if (!is_own_file(file)) return std::nullopt;
+    bytes += static_cast<int64_t>(file.file_size());
+  }
+  return bytes;
+}
+
+/// Failures are left for the next call: on NFS a file that a process still has open cannot go yet.
+void remove_draft(const Path& folder) {
+  std::error_code ignored;
+  if (!is_directory(symlink_status(folder, ignored))) return;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, ignored)) {
+    if (is_own_file(file)) fs::remove(file, ignored);
+  }
+  fs::remove(folder, ignored);
 }
 
 /// This process's parts, as a JSON object by rank.
@@ -82,10 +119,10 @@ std::vector<Path> CheckpointStore::entries() const {
   if (!is_directory(folder_)) return found;
   for (const Path& entry : fs::directory_iterator(folder_)) {
     const Path ending = entry.extension();
-    if (step_named(entry.stem()) && (ending.empty() || ending == kPartial || ending == kDamaged))
-      found.push_back(entry);
+    const bool is_in_use = step_named(entry.stem()) && (ending.empty() || ending == kPartial);
+    if (is_in_use || (step_of(entry) && ending == kDamaged)) found.push_back(entry);
   }
-  std::ranges::sort(found, {}, [](const Path& entry) { return step_named(entry.stem()); });
+  std::ranges::sort(found, {}, step_of);
   return found;
 }
 
@@ -125,6 +162,32 @@ Checkpoint CheckpointStore::open(const Manifest& manifest) const {
   return std::move(*checkpoint);
 }
 
+std::optional<Checkpoint> CheckpointStore::open_newest(const std::function<bool(const Manifest&)>& accept,
+                                                       std::vector<int64_t>& damaged) const {
+  std::vector<int64_t> left = steps();
+  const auto passes = [&](const auto& check) {
+    try {
+      check();
+      return true;
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const InputError& error) {
+      if (Cluster::get().leads()) {
+        fmt::print(stderr, "warning: the checkpoint of step {} is damaged: {}\n", left.back(), printable(error.what()));
+      }
+      damaged.push_back(left.back());
+      return false;
+    }
+  };
+  std::optional<Checkpoint> checkpoint;
+  for (; !left.empty(); left.pop_back()) {
+    Manifest manifest;
+    if (!passes([&] { manifest = manifest_of(left.back()); })) continue;
+    if (!accept(manifest) || passes([&] { checkpoint = open(manifest); })) break;
+  }
+  return checkpoint;
+}
+
 void CheckpointStore::save(Manifest manifest, Executor& executor) const {
   Cluster& cluster = Cluster::get();
   const Path draft = folder_of(manifest.step) += kPartial;
@@ -137,32 +200,58 @@ void CheckpointStore::save(Manifest manifest, Executor& executor) const {
     manifest.parts = gather_parts(mine);
     cluster.on_leader([&] { publish(manifest, draft, folder_of(manifest.step)); });
   } catch (...) {
-    if (std::error_code ignored; cluster.leads()) fs::remove_all(draft, ignored);
+    if (cluster.leads()) remove_draft(draft);
     throw;
   }
 }
 
 void CheckpointStore::remove_unfinished() const {
   for (const Path& entry : entries()) {
-    if (entry.extension() == kPartial) fs::remove_all(entry);
+    if (entry.extension() == kPartial) remove_draft(entry);
   }
+}
+
+void CheckpointStore::remove(int64_t step) const {
+  const Path doomed = folder_of(step) += kPartial;
+  std::error_code name_is_taken;
+  fs::rename(folder_of(step), doomed, name_is_taken);
+  remove_draft(doomed);
 }
 
 void CheckpointStore::prune(int64_t kept) const {
   remove_unfinished();
   const std::vector<int64_t> steps = list_steps();
   for (int64_t i = 0; i < std::ssize(steps) - kept; ++i) {
-    const Path doomed = folder_of(steps[i]) += kPartial;
-    fs::rename(folder_of(steps[i]), doomed);
-    // On NFS a file that a process still has open cannot go yet. The next call tries again.
-    std::error_code ignored;
-    fs::remove_all(doomed, ignored);
+    if (bytes_if_removable(folder_of(steps[i]))) remove(steps[i]);
   }
 }
 
+int64_t CheckpointStore::free_up(int64_t bytes, int64_t margin) const {
+  const std::vector<int64_t> steps = list_steps();
+  std::vector<int64_t> doomed;
+  for (size_t i = 0; i + 1 < steps.size() && bytes + margin > 0; ++i) {
+    const std::optional<int64_t> size = bytes_if_removable(folder_of(steps[i]));
+    if (size) doomed.push_back(steps[i]);
+    bytes -= size.value_or(0);
+  }
+  if (bytes > 0) return 0;
+  for (const int64_t step : doomed) remove(step);
+  return std::ssize(doomed);
+}
+
+int64_t CheckpointStore::removable_bytes() const {
+  int64_t bytes = 0;
+  for (const Path& entry : entries()) {
+    if (entry.extension() != kDamaged) bytes += bytes_if_removable(entry).value_or(0);
+  }
+  return bytes;
+}
+
 void CheckpointStore::mark_damaged(int64_t step) const {
-  const Path marked = folder_of(step) += kDamaged;
-  fs::remove_all(marked);
+  Path marked = folder_of(step) += kDamaged;
+  for (int number = 2; exists(symlink_status(marked)); ++number) {
+    marked = folder_of(step) += fmt::format(".{}{}", number, kDamaged);
+  }
   fs::rename(folder_of(step), marked);
   sync_to_disk(folder_);
 }

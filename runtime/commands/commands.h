@@ -7,18 +7,28 @@
 #include "runtime/config/run_file.h"
 #include "runtime/train/plan.h"
 #include "runtime/train/sampling.h"
+#include "runtime/train/start.h"
 
 namespace autosp::runtime {
 
 struct TrainRequest {
   /// End by reporting where the last step's time went.
   bool profile = false;
-  /// Start from step 1, whatever `output.dir` holds.
-  bool restart = false;
+  Start start = Start::resume;
 };
 
-/// Resumes if `output.dir` holds a checkpoint. Returns 0, or the signal that made it save and stop early.
+/// Resumes if `output.dir` holds a checkpoint. Returns 0, or the signal that made it save and stop between two
+/// steps. One that comes within a step ends the process, after the save.
 int train(const RunFile& run, std::FILE* out, const TrainRequest& request = {});
+
+struct ExportRequest {
+  /// Without it, the newest.
+  std::optional<int64_t> step;
+  Path folder;
+};
+
+/// Writes a checkpoint as the run would write its result. It needs no device and no data.
+void export_checkpoint(const RunFile& run, const ExportRequest& request, std::FILE* out);
 
 struct PlanRequest {
   bool json = false;
@@ -39,7 +49,8 @@ void check(const RunFile& run, std::FILE* out);
 /// Shows the data as it is tokenized and masked; with `json`, every document and nothing else.
 void preview(const RunFile& run, bool json, std::FILE* out);
 
-// These two look at the run's export, if it has one. With `base` they look at the model that it starts from.
+// These two look at the run's export, or else at its newest checkpoint. With `base`, or if it has neither, they look at
+// the model that it starts from.
 
 struct EvalRequest {
   bool base = false;

@@ -5,6 +5,7 @@
 #include "runtime/formats/text.h"
 #include "runtime/hub/layout.h"
 #include "runtime/train/model_io.h"
+#include "runtime/train/saved_model.h"
 
 namespace autosp::runtime {
 namespace {
@@ -37,19 +38,25 @@ RunFile for_weights(RunFile run, bool exported) {
   return run;
 }
 
+bool wants_results(const RunFile& run, bool base) { return !base && !run.is_overridden("model.from"); }
+
 }  // namespace
 
 Subject::Subject(const RunFile& given, bool base, std::FILE* notes)
-    : exported_(!base && !given.is_overridden("model.from") && exists(export_folder(given))),
+    : exported_(wants_results(given, base) && exists(export_folder(given))),
+      checkpoint_(wants_results(given, base) && !exported_ ? newest_checkpoint(given) : std::nullopt),
       notes_(notes),
-      run(for_weights(given, exported_)),
+      run(checkpoint_ ? given : for_weights(given, exported_)),
       model(run),
       config(model.config()) {
   std::string source = export_folder(run).string();
-  if (!exported_)
+  if (checkpoint_) {
+    source = CheckpointStore(checkpoints_folder(run)).folder_of(checkpoint_->manifest().step).string();
+  } else if (!exported_) {
     source = run.model.init == "random" ? "random" : run.model.hub_name.value_or(run.model.from->string());
+  }
   fmt::print(notes, "weights  {}{}\n", printable(source),
-             exported_ ? " (--base takes those that the run starts from)" : "");
+             exported_ || checkpoint_ ? " (--base takes those that the run starts from)" : "");
 }
 
 Plan Subject::plan(const RunFile& sized, Goal goal) const {
@@ -61,6 +68,7 @@ Plan Subject::plan(const RunFile& sized, Goal goal) const {
 }
 
 WeightSource Subject::weights(const Plan& plan) const {
+  if (checkpoint_) return saved_weights(run, model, plan, *checkpoint_, notes_);
   return (plan.lora ? adapted_weights : initial_weights)(run, model, plan, notes_);
 }
 

@@ -1,9 +1,10 @@
-// The model that `eval` and `generate` look at: the run's export if there is one, and else the model that it starts
-// from.
+// The model that `eval` and `generate` look at: the run's export, or else its newest checkpoint, or else the model that
+// it starts from.
 #pragma once
 
 #include <cstdio>
 
+#include "runtime/checkpoint/parts.h"
 #include "runtime/hub/model_folder.h"
 #include "runtime/train/loaded_model.h"
 
@@ -11,7 +12,8 @@ namespace autosp::runtime {
 
 class Subject {
  public:
-  /// With `base`, or with `model.from` on the command line, an export is ignored. The choice is reported to `notes`.
+  /// With `base`, or with `model.from` on the command line, the run's results are ignored. The choice is reported to
+  /// `notes`.
   Subject(const RunFile& given, bool base, std::FILE* notes);
 
   /// A plan that fits the hardware, which is present.
@@ -20,6 +22,7 @@ class Subject {
 
  private:
   bool exported_;
+  std::optional<Checkpoint> checkpoint_;
   std::FILE* notes_;
 
  public:

@@ -48,6 +48,14 @@ double time_limit(const Setting& s) {
   return s.value.get<double>();
 }
 
+/// Infinite for `false`, which turns the clock off.
+double minutes(const Setting& s) {
+  if (s.value == false) return kInfinity;
+  if (!is_within(s.value, std::numeric_limits<float>::min(), kInfinity))
+    s.reject("expected a number of minutes above 0, or false for no checkpoints by the clock");
+  return s.value.get<double>();
+}
+
 double chance(const Setting& s) {
   if (!is_within(s.value, 0, 1)) s.reject("expected a number of at least 0 and below 1");
   return s.value.get<double>();
@@ -208,6 +216,7 @@ constexpr std::array kKeys = std::to_array<Key>({
     {"plan.tiling",                [](auto& s, auto& r) { r.plan.tiling = flag(s); }},
     {"output.dir",                 [](auto& s, auto& r) { r.output.dir = path(s); }},
     {"output.checkpoint_every",    [](auto& s, auto& r) { r.output.checkpoint_every = whole(s, 1); }},
+    {"output.checkpoint_minutes",  [](auto& s, auto& r) { r.output.checkpoint_minutes = minutes(s); }},
     {"output.checkpoints_kept",    [](auto& s, auto& r) { r.output.checkpoints_kept = whole(s, 1); }},
     {"output.gradients",           [](auto& s, auto& r) { r.output.gradients = flag(s); }},
     {"output.dtype",               [](auto& s, auto& r) { r.output.dtype = dtype(s); }},

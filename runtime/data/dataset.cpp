@@ -54,7 +54,6 @@ class Dataset::Contents {
     counts.sequences = packing.sequence_count();
     if (use == Use::training && !run.training.epochs) return;
     end = use == Use::training ? sequences_in_epochs(run, counts.sequences) : counts.sequences;
-    steps = ceil_div(end, batch_size);
   }
 
   template <class Visit>
@@ -162,7 +161,17 @@ class Dataset::Contents {
 Dataset::Dataset(const RunFile& run, const TextCodec& codec, int64_t vocabulary, Use use, std::FILE* log)
     : contents_(std::make_shared<const Contents>(run, codec, vocabulary, use, log)) {}
 
-int64_t Dataset::steps() const { return contents_->steps; }
+Dataset Dataset::shifted(int64_t shift) const {
+  Dataset copy = *this;
+  copy.shift_ = shift;
+  return copy;
+}
+
+int64_t Dataset::steps() const {
+  if (contents_->end == INT64_MAX) return contents_->steps;
+  return ceil_div(std::max<int64_t>(contents_->end - shift_, 1), contents_->batch_size);
+}
+
 const DataCounts& Dataset::counts() const { return contents_->counts; }
 const std::string& Dataset::digest() const { return contents_->cache.tokens.digest(); }
 
@@ -172,7 +181,7 @@ Batch Dataset::batch(int64_t step) const {
   Batch batch{std::vector<int32_t>(size), std::vector<int32_t>(size, kNoTarget), std::vector<int32_t>(size)};
   for (int64_t row = 0; row < data.batch_size; ++row) {
     int64_t at = row * data.seq_len;
-    for (const Piece& piece : data.sequence(step, row)) {
+    for (const Piece& piece : data.sequence(step, row + shift_)) {
       data.cache.tokens.read_words(piece.tokens, std::span(batch.tokens).subspan(at, piece.length));
       data.cache.tokens.read_words(piece.labels + 1, std::span(batch.targets).subspan(at, piece.length - 1));
       std::iota(batch.positions.begin() + at, batch.positions.begin() + at + piece.length, 0);
@@ -185,7 +194,7 @@ Batch Dataset::batch(int64_t step) const {
 
 std::vector<int64_t> Dataset::document_lengths(int64_t step, int64_t row) const {
   std::vector<int64_t> lengths;
-  for (const Piece& piece : contents_->sequence(step, row)) lengths.push_back(piece.length);
+  for (const Piece& piece : contents_->sequence(step, row + shift_)) lengths.push_back(piece.length);
   return lengths;
 }
 

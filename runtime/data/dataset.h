@@ -69,6 +69,10 @@ class Dataset {
   /// `training.steps`, or as many as `training.epochs` or the one pass take.
   int64_t steps() const;
 
+  /// The same data with each step's sequences taken `shift` places later, for a run that changed its batch size or its
+  /// data on the way. Steps that would start before the first sequence must not be asked for.
+  Dataset shifted(int64_t shift) const;
+
   /// `step` counts from 1. The result depends on nothing else. With epochs, sequences past their end are empty;
   /// otherwise the data repeats for ever.
   Batch batch(int64_t step) const;
@@ -87,6 +91,7 @@ class Dataset {
  private:
   class Contents;
   std::shared_ptr<const Contents> contents_;
+  int64_t shift_ = 0;
 };
 
 }  // namespace autosp

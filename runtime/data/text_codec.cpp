@@ -104,6 +104,7 @@ struct TextCodec::Parts {
   Ids config_eos;
   /// The model's name, if it was trained with a tokenizer that its folder lacks.
   std::optional<std::string> lacks_tokenizer;
+  std::optional<std::string> doubt_about_tools;
 
   const Path& folder() const { return *settings_folder; }
 
@@ -221,6 +222,7 @@ struct TextCodec::Parts {
 TextCodec::TextCodec(const RunFile& run, const ModelFolder& model) : parts_(std::make_shared<Parts>()) {
   const std::optional<Path> file = model.tokenizer();
   parts_->template_file = run.data.chat_template;
+  parts_->doubt_about_tools = model.doubt_about_tools();
   if (!file) {
     if (run.model.init == "pretrained") parts_->lacks_tokenizer = run.model.hub_name.value_or(model.folder()->string());
     return;
@@ -267,6 +269,9 @@ std::optional<int32_t> TextCodec::eos() const {
 Ids TextCodec::stop_ids() const { return parts_->stops->ids; }
 
 std::vector<Document> TextCodec::encode_chat(const OrderedJson& chat) const {
+  if (parts_->doubt_about_tools && chat.contains("tools") && !chat["tools"].is_null()) {
+    input_error("this chat has tools, but {}", *parts_->doubt_about_tools);
+  }
   const ChatTemplate& layout = *parts_->chat;
   std::vector<Document> documents;
   for (const RenderedChat& rendered : layout.examples(chat, parts_->stops->texts)) {

@@ -84,6 +84,7 @@ class Device {
 
   // These copies are ordered on the compute stream, and are done with the host's memory when they return.
   virtual void upload(Address to, std::span<const std::byte> from) = 0;
+  /// Another thread may call this one, even while the rank's own is in the middle of a stage.
   virtual void download(std::span<std::byte> to, Address from) = 0;
 
   /// Runs a kernel of the workload on the compute stream, with one address for each of its parameters.

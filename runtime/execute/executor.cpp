@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <future>
 
 #include "dsl/support/check.h"
 #include "dsl/support/numbers.h"
@@ -117,6 +118,8 @@ struct Runner {
   Device& device;
   /// Null unless a profile is taken.
   Profiler::Recording* recording = nullptr;
+  /// Null unless the stage may be halted.
+  Halter::Pace* pace = nullptr;
 
   Address address_of(BufferId buffer) const { return device.arena() + program.buffers[buffer].offset; }
   std::byte* host_address_of(BufferId buffer) const { return device.host_arena() + program.buffers[buffer].offset; }
@@ -141,7 +144,8 @@ struct Runner {
     device.record(program.steps[step].event, stream);
   }
 
-  void run(const codegen::Compute& compute, size_t /*step*/) const {
+  void run(const codegen::Compute& compute, size_t step) const {
+    const double seconds = program.steps[step].seconds / static_cast<double>(compute.trips * compute.launches.size());
     std::vector<Address> addresses;
     for (int64_t trip = 0; trip < compute.trips; ++trip) {
       for (const codegen::Launch& launch : compute.launches) {
@@ -150,11 +154,13 @@ struct Runner {
         const auto issue = [&] { device.launch(launch.kernel, addresses); };
         recording ? recording->launch(launch.kernel, issue) : issue();
         Watchdog::get().note_progress();
+        if (pace) pace->after_launch(seconds, address_of(launch.arguments.front().buffer));
       }
     }
   }
 
   void run(const codegen::Exchange& exchange, size_t step) const {
+    if (pace) pace->before_exchange();
     std::vector<Exchange> parts;
     parts.reserve(exchange.parts.size());
     for (const auto& p : exchange.parts) {
@@ -228,6 +234,7 @@ Executor::Executor(const Program& program, DeviceKind device, const Target& targ
       ranks_per_gpu_(ranks_per_gpu),
       ranks_(prepare(device, target, options), static_cast<int>(program.mesh.ranks())) {
   ranks_.run([&](int rank, Device& own) {
+    devices_[rank - ranks_.local().first] = &own;
     for (const auto& [buffer, data] : program.constants)
       Runner{program, rank, own}.write(buffer, 0, std::as_bytes(std::span(data)));
   });
@@ -317,7 +324,13 @@ float Executor::read(const std::string& name) {
 }
 
 void Executor::visit_ranks(const std::function<void(const RankShares&)>& visit) {
-  ranks_.run([&](int rank, Device& device) { visit({program_, rank, device}); });
+  // Not on the ranks' own threads, which may be inside a kernel.
+  std::vector<std::future<void>> visits;
+  visits.reserve(devices_.size());
+  for (int rank = ranks_.local().first; Device* device : devices_) {
+    visits.push_back(std::async(std::launch::async, visit, RankShares(program_, rank++, *device)));
+  }
+  for (std::future<void>& running : visits) running.get();
 }
 
 double Executor::time_limit(codegen::Stage stage) const {
@@ -331,11 +344,14 @@ double Executor::time_limit(codegen::Stage stage) const {
 void Executor::run(codegen::Stage stage) {
   const bool profiled = profiler_ && profiler_->begin(stage);
   const LocalRanks& local = ranks_.local();
+  Halter* const halter = stage == codegen::Stage::update ? nullptr : halter_;
   const auto play = [&](int rank, Device& device) {
     Watch watch(activity_of(stage), {.rank = rank, .seconds = time_limit(stage), .marks = device.exchange_marks()});
     std::optional<Profiler::Recording> recording;
     if (profiled) recording.emplace(*profiler_, rank - local.first, device);
-    const Runner runner{program_, rank, device, recording ? &*recording : nullptr};
+    std::optional<Halter::Pace> pace;
+    if (halter) pace.emplace(*halter, device, simulated_ ? kSimulatorSlowdown : 1);
+    const Runner runner{program_, rank, device, recording ? &*recording : nullptr, pace ? &*pace : nullptr};
     for (size_t i = 0; i < program_.steps.size(); ++i) {
       const codegen::Step& step = program_.steps[i];
       if (step.stage != stage) continue;
@@ -346,16 +362,19 @@ void Executor::run(codegen::Stage stage) {
     if (recording) recording->finish();
   };
 
-  const auto start = std::chrono::steady_clock::now();
-  ranks_.run([&](int rank, Device& device) {
+  const Ranks::Task task = [&](int rank, Device& device) {
     try {
       play(rank, device);
+    } catch (const Halter::Halted&) {
+      return;
     } catch (const std::exception& error) {
       if (!local.partial) throw;
       // The ranks beside it may be waiting for another process, where nothing can release them.
       Watchdog::get().end_run({Failure::of(error).kind, fmt::format("rank {}: {}", rank, error.what())});
     }
-  });
+  };
+  const auto start = std::chrono::steady_clock::now();
+  halter ? halter->supervise([&] { ranks_.run(task); }) : ranks_.run(task);
   seconds_[stage] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 

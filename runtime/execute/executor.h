@@ -10,6 +10,7 @@
 
 #include "codegen/program/program.h"
 #include "runtime/device/select.h"
+#include "runtime/execute/halter.h"
 #include "runtime/execute/profiler.h"
 #include "runtime/execute/ranks.h"
 #include "runtime/tune/tuner.h"
@@ -64,11 +65,14 @@ class Executor {
   void read(const std::string& name, std::span<float> elements);
   float read(const std::string& name);
 
-  /// Calls `visit` on the thread of each rank of this process. Nothing is exchanged.
+  /// Calls `visit` for all ranks of this process at once, also when they are halted. Nothing is exchanged.
   void visit_ranks(const std::function<void(const RankShares&)>& visit);
 
   /// Returns when this process's ranks are done. If one fails where other processes would wait for it, the run ends.
   void run(codegen::Stage stage);
+  /// From now on `halter`, unless it is null, may stop any stage but the update. Those leave the weights and the
+  /// moments as they are, and where the bindings say, even if they work on copies that were offloaded.
+  void set_halter(Halter* halter) { halter_ = halter; }
 
   /// Of the latest step on this process's ranks, if the options asked for it.
   const Profile& profile() const;
@@ -83,7 +87,9 @@ class Executor {
   /// What each stage took last.
   std::map<codegen::Stage, double> seconds_;
   std::unique_ptr<Profiler> profiler_;
+  Halter* halter_ = nullptr;
   Ranks ranks_;
+  std::vector<Device*> devices_ = std::vector<Device*>(ranks_.local().count);
 };
 
 }  // namespace autosp::runtime

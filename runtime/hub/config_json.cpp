@@ -34,6 +34,50 @@ size_t path_bytes(const Json& value, size_t prefix) {
   return total;
 }
 
+constexpr const char* kRope = "rope_parameters";
+constexpr const char* kLength = "max_position_embeddings";
+constexpr const char* kOriginalLength = "original_max_position_embeddings";
+
+/// {"full_attention": {...}, "sliding_attention": {...}}, which transformers 4 cannot spell.
+bool is_by_layer_type(const Json& rope) {
+  return std::any_of(rope.begin(), rope.end(), [](const Json& value) { return value.is_object(); });
+}
+
+/// transformers wants 4.0 where a run file may say 4.
+Json with_floats(Json rope) {
+  for (const auto& [key, value] : rope.items()) {
+    if (value.is_object()) value = with_floats(value);
+    if (value.is_number_integer() && key != kOriginalLength) value = value.get<double>();
+  }
+  return rope;
+}
+
+/// Puts `rope` into `exported`, which so far says `before`.
+void export_rope(Json& exported, Json before, Json rope) {
+  const bool has_changed = rope != before;
+  if (is_by_layer_type(rope)) {
+    if (!has_changed) return;
+    // A theta that stands beside the tables is the default of each.
+    if (const Json theta = take(rope, "rope_theta"); !theta.is_null()) exported["rope_theta"] = theta;
+    if (exported.contains("rope_scaling")) exported["rope_scaling"] = nullptr;
+    exported[kRope] = with_floats(rope);
+    return;
+  }
+  before.emplace("rope_type", "default");
+  rope.emplace("rope_type", "default");
+  Json scaling = with_floats(rope);
+  if (has_changed) exported[kRope] = scaling;
+
+  const Json theta = take(scaling, "rope_theta");
+  const Json stated = exported.value("rope_theta", Json());
+  if (!theta.is_null() && (stated.is_null() || (has_changed && stated != theta))) exported["rope_theta"] = theta;
+  // transformers 5 prefers the old table to the new one, so it must not be left behind.
+  const bool has_old_table = !exported.value("rope_scaling", Json()).empty();
+  const bool old_table_has_theta = has_old_table && exported["rope_scaling"].contains("rope_theta");
+  if (!old_table_has_theta || !has_changed) before.erase("rope_theta");
+  if (has_old_table ? scaling != before : scaling["rope_type"] != "default") exported["rope_scaling"] = scaling;
+}
+
 }  // namespace
 
 std::string modern_key(std::string key) {
@@ -50,6 +94,10 @@ Json read_config_json(const Path& file) {
     input_error("{}: its keys, spelt out with dots, are past the limit of {}", file.string(),
                 format_size(kMostPathBytes));
   }
+  return config;
+}
+
+Json in_modern_dialect(Json config, const Path& file) {
   // Where a file has both spellings, the one that wins here is the one that wins in transformers 5.
   const Json old_table = take_table(config, "rope_scaling", file);
   const Json new_table = take_table(config, "rope_parameters", file);
@@ -65,40 +113,50 @@ Json read_config_json(const Path& file) {
   return config;
 }
 
+void keep_original_length(Json& config, const Json& length) {
+  if (!length.is_number_integer() || !config.contains(kRope)) return;
+  const auto keep = [&](Json& rope) {
+    const Json type = rope.value("rope_type", Json());
+    if (type == "yarn" || type == "llama3" || type == "longrope") rope.emplace(kOriginalLength, length);
+  };
+  if (config.contains(kOriginalLength)) return;  // it comes first
+  keep(config[kRope]);
+  for (Json& rope : config[kRope]) {
+    if (rope.is_object()) keep(rope);
+  }
+}
+
 Json with_extended_context(Json config, int64_t seq_len) {
-  const Json stated = config.value("max_position_embeddings", Json());
-  if (!stated.is_number_integer() || !config.contains("rope_parameters")) return config;
-  Json& rope = config["rope_parameters"];
-  const Json type = rope.value("rope_type", Json());
-  // These two default to the number that is about to change.
-  if (type == "yarn" || type == "llama3") rope.emplace("original_max_position_embeddings", stated);
-  const Json original = rope.value("original_max_position_embeddings", Json());
-  if (type != "yarn") {
-    config["max_position_embeddings"] = std::max(stated.get<int64_t>(), seq_len);
-  } else if (const Json factor = rope.value("factor", Json()); factor.is_number() && original.is_number()) {
+  const Json stated = config.value(kLength, Json());
+  if (!stated.is_number_integer() || !config.contains(kRope)) return config;
+  keep_original_length(config, stated);
+  const Json& rope = config[kRope];
+  const Json type = rope.value("rope_type", Json("default"));
+  const Json factor = rope.value("factor", Json());
+  const Json original = config.value(kOriginalLength, rope.value(kOriginalLength, Json()));
+  if (type == "yarn" && factor.is_number() && original.is_number()) {
     // Some releases of transformers 4 ignore YaRN's factor, and take the ratio of the two lengths.
-    config["max_position_embeddings"] = std::llround(factor.get<double>() * original.get<double>());
+    config[kLength] = std::llround(factor.get<double>() * original.get<double>());
+  } else if (!is_by_layer_type(rope) && (type == "default" || type == "linear" || type == "llama3")) {
+    // Other types compute with the length.
+    config[kLength] = std::max(stated.get<int64_t>(), seq_len);
   }
   return config;
 }
 
-Json exported_config(Json config, DType dtype) {
-  config["dtype"] = config["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
+Json exported_config(const Json& stored, Json config, DType dtype) {
   // transformers refuses a list that is longer than the layers that a run has kept.
   const Json layers = config.value("num_hidden_layers", Json());
   if (config.value("layer_types", Json()).is_array() && layers.is_number_unsigned() &&
       layers < config["layer_types"].size()) {
     config["layer_types"].get_ref<Json::array_t&>().resize(layers.get<size_t>());
   }
-  if (!config.contains("rope_parameters")) return config;
-  config["rope_parameters"].emplace("rope_type", "default");
-  // transformers wants 4.0 where a run file may say 4.
-  for (const auto& [key, value] : config["rope_parameters"].items()) {
-    if (value.is_number_integer() && key != "original_max_position_embeddings") value = value.get<double>();
+  const Json rope = take(config, kRope);
+  for (const char* key : {kRope, "rope_scaling", "rope_theta"}) {
+    if (stored.contains(key)) config[key] = stored[key];
   }
-  Json scaling = config["rope_parameters"];
-  if (const Json theta = take(scaling, "rope_theta"); !theta.is_null()) config["rope_theta"] = theta;
-  if (scaling["rope_type"] != "default") config["rope_scaling"] = scaling;
+  if (!rope.is_null()) export_rope(config, in_modern_dialect(stored, kConfigFile).value(kRope, Json::object()), rope);
+  config["dtype"] = config["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
   return config;
 }
 

@@ -1,11 +1,6 @@
 #include "runtime/hub/export.h"
 
-#include <cstdio>
-
-#include <fcntl.h>
-
 #include "dsl/support/check.h"
-#include "runtime/formats/durable.h"
 #include "runtime/hub/layout.h"
 
 namespace autosp {
@@ -74,35 +69,6 @@ void set_chat_template(const Path& folder, const std::string& source) {
   Json config = exists(file) ? read_json(file) : Json::object();
   config["chat_template"] = source;
   write_file(file, config.dump(2) + "\n");
-}
-
-void replace_folder(const Path& folder, const std::function<void(const Path&)>& fill) {
-  const Path fresh = folder.string() + ".partial";
-  const Path earlier = earlier_folder(folder);
-  if (!fs::exists(folder) && fs::exists(earlier)) fs::rename(earlier, folder);
-  fs::remove_all(earlier);
-  fs::remove_all(fresh);
-  try {
-    create_durable_folder(fresh);
-    fill(fresh);
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(fresh)) {
-      if (entry.is_directory()) sync_to_disk(entry);
-    }
-    sync_to_disk(fresh);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(fresh, ignored);  // the disk may be full
-    throw;
-  }
-  // A folder cannot be renamed over another. Most local file systems can swap two; on others the name is missing for a
-  // moment, but never stands for half a model.
-  if (renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) != 0) {
-    if (fs::exists(folder)) fs::rename(folder, earlier);
-    fs::rename(fresh, folder);
-  }
-  sync_to_disk(fs::absolute(folder).parent_path());
-  fs::remove_all(earlier);
-  fs::remove_all(fresh);
 }
 
 }  // namespace autosp

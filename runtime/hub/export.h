@@ -31,10 +31,4 @@ void write_companions(const Path& folder, const Companions& companions);
 /// Makes `source` the template of the tokenizer in `folder`.
 void set_chat_template(const Path& folder, const std::string& source);
 
-/// Has `fill` write a new folder, which then takes the place of whatever was at `folder`. If `fill` throws,
-/// that stays.
-void replace_folder(const Path& folder, const std::function<void(const Path& fresh)>& fill);
-/// Where a crash in `replace_folder` may leave what was at `folder`.
-inline Path earlier_folder(const Path& folder) { return folder.string() + ".earlier"; }
-
 }  // namespace autosp

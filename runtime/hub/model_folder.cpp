@@ -8,6 +8,7 @@
 #include "runtime/config/spelling.h"
 #include "runtime/formats/text.h"
 #include "runtime/hub/config_json.h"
+#include "runtime/hub/export_folder.h"
 #include "runtime/hub/layout.h"
 #include "runtime/hub/model_tokenizer.h"
 
@@ -50,8 +51,13 @@ void drop_replaced_scaling(Json& config, const Overrides& overrides) {
 Json merge(const std::string& stored_json, const Overrides& overrides) {
   Json config = Json::parse(stored_json);
   const Json stored_type = config.value("model_type", Json());
+  const Json stored_length = config.value("max_position_embeddings", Json());
   drop_replaced_scaling(config, overrides);
   for (const auto& [key, json, place] : overrides) {
+    if (key == "auto_map" && json == "false") {
+      config.erase(key);
+      continue;
+    }
     Json* slot = &config;
     for (size_t begin = 0, end = 0; end != std::string::npos; begin = end + 1) {
       if (!slot->is_object() && !slot->is_null()) {
@@ -68,6 +74,7 @@ Json merge(const std::string& stored_json, const Overrides& overrides) {
   // The stored class names belong to the stored type.
   if (config.value("model_type", Json()) != stored_type && !sets(overrides, "architectures"))
     config.erase("architectures");
+  if (config.value("max_position_embeddings", Json()) != stored_length) keep_original_length(config, stored_length);
   return config;
 }
 
@@ -127,7 +134,9 @@ ModelFolder::ModelFolder(const RunFile& run)
     }
     const Path file = config_file_of(*from_);
     origin_ = file.lexically_normal().string();
-    stored_json_ = read_config_json(file).dump();
+    const Json stored = read_config_json(file);
+    written_json_ = stored.dump();
+    stored_json_ = in_modern_dialect(stored, file).dump();
     // What the export would refuse is refused before training.
     find_companion_files(*from_);
     if (fs::exists(*from_ / kGenerationConfigFile) && changes_tokens(run.model.overrides)) {
@@ -144,7 +153,9 @@ ModelFolder::ModelFolder(const RunFile& run)
 Config ModelFolder::config() const {
   Config config(origin_);
   set_leaves(config, "", merge(stored_json_, run_.model.overrides), "");
-  for (const auto& [key, json, place] : run_.model.overrides) set_leaves(config, key, Json::parse(json), place);
+  for (const auto& [key, json, place] : run_.model.overrides) {
+    if (config.has(key)) set_leaves(config, key, Json::parse(json), place);
+  }
   return config;
 }
 
@@ -168,10 +179,15 @@ void ModelFolder::reject_unread(const Config& config) const {
 }
 
 std::optional<Path> ModelFolder::tokenizer() const {
+  if (hub_) hub_->require_tokenizer_known();
   for (const char* name : kVocabularyFiles) {
     if (from_ && fs::exists(*from_ / name)) return *from_ / name;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> ModelFolder::doubt_about_tools() const {
+  return hub_ && !chat_template_ ? hub_->doubt_about({kToolTemplateFile}) : std::nullopt;
 }
 
 Weights ModelFolder::weights(const std::vector<NamedShape>& needed) const {
@@ -233,8 +249,10 @@ void ModelFolder::require_base_of(const Path& adapter) const {
     refuse("on the revision " + stored["revision"].dump());
 
   const Path file = adapter / kBaseConfigFolder / kConfigFile;
-  const auto essence = [](Json config) {
-    for (const char* key : {"dtype", "torch_dtype", "max_position_embeddings"}) config.erase(key);
+  const auto essence = [&](const Json& written) {
+    Json config = in_modern_dialect(written, file);
+    for (const char* key : {"dtype", "max_position_embeddings"}) config.erase(key);
+    config["rope_parameters"].emplace("rope_type", "default");
     return config;
   };
   if (fs::exists(file) ? essence(read_small_json(file)) != essence(Json::parse(exported_config_text(DType::f32)))
@@ -265,11 +283,16 @@ std::string ModelFolder::exported_config_text(DType dtype) const {
   if (sets(overrides, "rope_parameters") && !sets(overrides, "max_position_embeddings")) {
     config = with_extended_context(config, run_.training.seq_len);
   }
-  return exported_config(config, dtype).dump(2) + "\n";
+  return exported_config(Json::parse(written_json_), config, dtype).dump(2) + "\n";
 }
 
-void ModelFolder::keep_companions() {
-  if (from_) companions_ = read_companions(*from_);
+int64_t ModelFolder::keep_companions() {
+  if (!from_) return 0;
+  if (hub_) hub_->require_tokenizer_known();
+  companions_ = read_companions(*from_);
+  int64_t bytes = 0;
+  for (const auto& [name, content] : *companions_) bytes += std::ssize(content);
+  return bytes;
 }
 
 void ModelFolder::save_companions(const Path& folder) const {

@@ -46,13 +46,15 @@ class ModelFolder {
   /// Refuses a [model] key that the traced model did not read and that means nothing to the export either.
   void reject_unread(const Config& config) const;
 
-  /// The folder's tokenizer file, if it has one.
+  /// The folder's tokenizer file, if it has one. An InputError if it is a cache that may lack some of the model's.
   std::optional<Path> tokenizer() const;
+  /// Why a chat with tools must be refused, if it is a cache that may lack the model's template for those.
+  std::optional<std::string> doubt_about_tools() const;
 
   /// The stored weights, downloaded if need be and checked against all that the model needs. Show their `note`.
   Weights weights(const std::vector<NamedShape>& needed) const;
 
-  /// Writes a folder that transformers 4 and 5 load, and only then replaces whatever was at `folder`.
+  /// Writes a folder that transformers 4 and 5 load, which then takes the place of `folder`: see `replace_folder`.
   void save(const Path& folder, DType dtype, const std::vector<NamedShape>& tensors, const TensorSource& source) const;
 
   /// The same for PEFT. Tensors are `<module>.lora_A.weight` [rank, in] and `<module>.lora_B.weight` [out, rank].
@@ -62,8 +64,8 @@ class ModelFolder {
   /// Refuses an adapter that `save_adapter` wrote for another model or other [model] keys.
   void require_base_of(const Path& adapter) const;
 
-  /// Reads now what an export copies from the folder, which may be gone or changed by then.
-  void keep_companions();
+  /// Reads now what an export copies from the folder, which may be gone or changed by then. Returns its size.
+  int64_t keep_companions();
 
   /// Has the export's generation_config.json stop at these too.
   void add_end_tokens(std::vector<int32_t> ids) { end_tokens_ = std::move(ids); }
@@ -84,7 +86,8 @@ class ModelFolder {
   std::optional<HubModel> hub_;
   std::optional<Path> from_;
   std::string origin_;
-  std::string stored_json_;  // config.json
+  std::string written_json_ = "{}";  // config.json
+  std::string stored_json_;          // the same in transformers 5's dialect
   std::optional<std::string> chat_template_;
   std::optional<Companions> companions_;
   std::vector<int32_t> end_tokens_;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstring>
 #include <set>
 
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include "dsl/support/check.h"
 #include "runtime/hub/layout.h"
@@ -43,7 +45,7 @@ Weights::Weights(const Path& folder) {
   // transformers looks in the same order.
   if (const auto single = find_model_file(folder, kWeightsFile)) {
     listing_ = *single;
-    tensors_ = files_.try_emplace(kWeightsFile, listing_).first->second.tensors();
+    tensors_ = open(listing_).tensors();
   } else if (const auto index = find_model_file(folder, kWeightsIndexFile)) {
     listing_ = *index;
     open_shards();
@@ -71,14 +73,23 @@ Weights::Weights(const Path& folder, const std::vector<NamedShape>& needed) : We
                       unused.size(), *unused.begin());
 }
 
+const Safetensors& Weights::open(const Path& file) {
+  if (!files_.contains(file)) {
+    Safetensors mapped(file);
+    std::FILE* handle = std::fopen(file.c_str(), "rbe");
+    if (!handle) input_error("{}: cannot read: {}", file.string(), std::strerror(errno));
+    files_.emplace(file, File{std::move(mapped), {handle, std::fclose}});
+  }
+  return files_.at(file).mapped;
+}
+
 void Weights::open_shards() {
   for (const auto& [name, shard] : read_weights_index(listing_)) {
-    if (!files_.contains(shard)) {
-      const auto file = find_model_file(listing_.parent_path(), shard);
-      if (!file) input_error("{}: the shard {}, which holds {}, is missing", listing_.string(), shard, name);
-      files_.try_emplace(shard, *file);
+    const Path file = listing_.parent_path() / shard;
+    if (!files_.contains(file) && !find_model_file(listing_.parent_path(), shard)) {
+      input_error("{}: the shard {}, which holds {}, is missing", listing_.string(), shard, name);
     }
-    tensors_.emplace(name, files_.at(shard).at(name));
+    tensors_.emplace(name, open(file).at(name));
   }
 }
 
@@ -128,6 +139,12 @@ void Weights::read(const std::string& name, const Shape& shape, int64_t first, s
   if (tensor.shape != shape) {
     input_error("{}: tensor \"{}\" is {}, but config.json and [model] make it {}", tensor.file.string(), tensor.name,
                 tensor.shape, shape);
+  }
+  // Reading a mapping past its file's end kills the process.
+  const auto& [mapped, handle] = files_.at(tensor.file);
+  if (struct stat now{}; fstat(fileno(handle.get()), &now) != 0 || now.st_size < std::ssize(mapped.file().bytes())) {
+    input_error("{}: it was cut short or lost during the run. Restore it, and start the same command again",
+                tensor.file.string());
   }
   tensor.read_floats(first, out);
 }

@@ -30,14 +30,29 @@ double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+/// The step that a line is of, or 0 if it is not a line of ours.
+int64_t step_of(std::string_view text) {
+  constexpr size_t kLongestLine = 1 << 16;  // an evaluation's has about 2,000 bytes
+  if (text.size() > kLongestLine) return 0;
+  const Json line = Json::parse(text, nullptr, false);
+  return line.contains("step") && line["step"].is_number_integer() ? line["step"].get<int64_t>() : 0;
+}
+
+/// With its end. Empty if the file does not end with a whole line.
+std::string last_line(const Path& file) {
+  if (!is_regular_file(file)) return "";
+  const MappedFile mapped(file);
+  const std::string_view text = mapped.bytes();
+  return std::string(text.ends_with("}\n") ? text.substr(text.rfind('\n', text.size() - 2) + 1) : "");
+}
+
 /// Where the last whole line that is not past `step` ends. Damage before it costs no other line.
 size_t lines_up_to(std::string_view text, int64_t step) {
   size_t kept = 0;
   for (size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string_view::npos; begin = end + 1) {
-    const Json line = Json::parse(text.substr(begin, end - begin), nullptr, false);
-    if (!line.contains("step") || !line["step"].is_number_integer()) continue;
-    if (line["step"] > step) break;
-    kept = end + 1;
+    const int64_t found = step_of(text.substr(begin, end - begin));
+    if (found > step) break;
+    if (found > 0) kept = end + 1;
   }
   return kept;
 }
@@ -119,6 +134,19 @@ bool MetricsLog::is_foreign(const Path& file) {
   if (text.find('\n') != std::string_view::npos) return lines_up_to(text, INT64_MAX) == 0;
   // A crash may leave only a part of the first line.
   return !kLineStart.starts_with(text.substr(0, kLineStart.size()));
+}
+
+int64_t MetricsLog::last_step(const Path& folder) { return step_of(last_line(folder / kStepsFile)); }
+int64_t MetricsLog::last_evaluation(const Path& folder) { return step_of(last_line(folder / kEvaluationsFile)); }
+
+void MetricsLog::append_late(const Evaluation& evaluation) {
+  const std::string line = last_line(folder_ / kStepsFile);
+  if (step_of(line) == evaluation.step && line.find("eval_loss") == std::string::npos) {
+    // One write over the line's end, so that a kill leaves it whole.
+    std::fstream file(folder_ / kStepsFile, std::ios::in | std::ios::out | std::ios::binary);
+    file.seekp(-2, std::ios::end) << fmt::format(", \"eval_loss\": {}}}\n", number(evaluation.loss));
+  }
+  append(evaluation);
 }
 
 void MetricsLog::sync() const {

@@ -52,6 +52,12 @@ class MetricsLog {
   /// Whether one of those holds something else, which continuing it would destroy.
   static bool is_foreign(const Path& file);
 
+  /// The last step that the logs in `folder` have, and the last that was evaluated; or 0.
+  static int64_t last_step(const Path& folder);
+  static int64_t last_evaluation(const Path& folder);
+
+  /// For an evaluation that follows the last step of the log, but was put off until the run was resumed.
+  void append_late(const Evaluation& evaluation);
   void append(const StepMetrics& metrics);
   void append(const Evaluation& evaluation);
   /// Returns when all is on the disk.

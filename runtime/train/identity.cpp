@@ -22,7 +22,24 @@ constexpr std::array kIncidentalKeys{"_name_or_path", "dtype", "transformers_ver
 /// Its default depends on the device, and the device may change.
 constexpr const char* kDtype = "training.dtype";
 constexpr const char* kDtypeIsDefault = "training.dtype_is_default";
+constexpr const char* kBatchSize = "training.global_batch_size";
+/// It follows from the run's past, and not from its settings.
+constexpr const char* kDataShift = "data.shift";
 constexpr size_t kMostChangesShown = 12;
+
+/// What a scaled RoPE takes where it is not told its original length.
+void spell_out_original_length(Json& identity) {
+  const Json type = identity.value("model.rope_parameters.rope_type", Json());
+  if (type != "yarn" && type != "llama3") return;
+  identity.emplace("model.rope_parameters.original_max_position_embeddings",
+                   identity.value("model.max_position_embeddings", Json()));
+}
+
+/// A manifest may hold anything.
+int64_t number_in(const Json& identity, const char* key, int64_t most) {
+  const Json value = identity.value(key, Json());
+  return value.is_number_integer() ? std::clamp(value.get<int64_t>(), -most, most) : 0;
+}
 
 void add_leaves(Json& identity, const std::string& key, const Json& value) {
   if (!value.is_object()) {
@@ -93,13 +110,12 @@ std::string digest_of_weight(const codegen::Weight& weight, const WeightSource& 
 Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial,
                   const Dataset& data) {
   const RunFile::Optimizer& optimizer = run.optimizer;
-  Json identity = {{"model.init", run.model.init},
-                   {"data.files", data.digest()},
+  Json identity = {{"data.files", data.digest()},
                    {"data.packing", run.data.packing},
                    {"data.shuffle", run.data.shuffle},
                    {"data.long_chats", run.data.long_chats},
                    {"training.seq_len", run.training.seq_len},
-                   {"training.global_batch_size", run.training.global_batch_size},
+                   {kBatchSize, run.training.global_batch_size},
                    {"training.seed", run.training.seed},
                    {kDtype, plan.dtype == DType::bf16 ? "bfloat16" : "float32"},
                    {kDtypeIsDefault, !run.training.dtype},
@@ -110,11 +126,16 @@ Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan
                    {"optimizer.max_grad_norm", std::isfinite(optimizer.max_grad_norm) ? optimizer.max_grad_norm : 0},
                    {"optimizer.schedule", optimizer.schedule},
                    {"optimizer.warmup_steps", optimizer.warmup_steps}};
+  identity.update(identify_model(run, model, plan, initial));
+  return identity;
+}
 
+Json identify_model(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial) {
+  Json identity = {{"model.init", run.model.init}};
   Json config = Json::parse(model.config_json());
   for (const char* key : kIncidentalKeys) config.erase(key);
   add_leaves(identity, "model", config);
-  if (run.model.init != "random") identity["model.from"] = digest_of_base(plan, initial);
+  if (initial && run.model.init != "random") identity["model.from"] = digest_of_base(plan, initial);
   // By name, since a plug-in is built again for each machine and each release.
   if (run.model.plugin) identity["model.plugin"] = as_utf8(run.model.plugin->filename().string());
   if (plan.lora) {
@@ -126,14 +147,38 @@ Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan
   return identity;
 }
 
-std::string describe_changes(const Json& before, const Json& now) {
+bool may_change_on_the_way(const std::string& key) {
+  return key.starts_with("optimizer.") || key.starts_with("data.") || key == kBatchSize || key == "training.seq_len" ||
+         key == kDtype;
+}
+
+int64_t data_shift_of(const Json& identity) { return number_in(identity, kDataShift, int64_t{1} << 60); }
+
+Json going_on_from(const Json& before, int64_t step, Json now) {
+  const auto decides_sequences = [](const std::string& key) {
+    return key.starts_with("data.") || key == "training.seq_len";
+  };
+  const int64_t drawn = describe_changes(before, now, decides_sequences).empty()
+                            ? step * number_in(before, kBatchSize, INT32_MAX) + data_shift_of(before)
+                            : 0;
+  const int64_t shift = std::max<int64_t>(drawn, 0) - step * number_in(now, kBatchSize, INT32_MAX);
+  if (shift != 0) now[kDataShift] = shift;
+  return now;
+}
+
+std::string describe_changes(Json before, Json now, const std::function<bool(const std::string&)>& counts) {
+  spell_out_original_length(before);
+  spell_out_original_length(now);
   std::set<std::string> keys;
   for (const Json* identity : {&before, &now}) {
     for (const auto& member : identity->items()) keys.insert(member.key());
   }
   keys.erase(kDtypeIsDefault);
+  keys.erase(kDataShift);
   if (before.value(kDtypeIsDefault, Json()) == true && now.value(kDtypeIsDefault, Json()) == true) keys.erase(kDtype);
   std::erase_if(keys, [&](const std::string& key) {
+    // Code that config.json names is never run.
+    if (key.starts_with("model.auto_map.") || (counts && !counts(key))) return true;
     return before.contains(key) && now.contains(key) && before[key] == now[key];
   });
 

@@ -104,8 +104,7 @@ bool trains_on_text(const RunFile& run, const ModelFolder& model) {
   }
 }
 
-/// Fills `values` with the start of the program's tensor of that name.
-using Fetch = std::function<void(const std::string& name, std::span<float> values)>;
+using Fetch = Exporter::Fetch;
 
 /// Runs `write` on the leader. The others take part in each read that it announces, so it may fail at any point.
 void write_on_leader(Trainer& trainer, const std::function<void(const Fetch&)>& write) {
@@ -160,8 +159,9 @@ Exporter::Exporter(const RunFile& run, ModelFolder model, const Plan& plan, Weig
       initial_(std::move(initial)),
       weights_(weights_of(plan, adapter_alone())),
       digests_(weights_.size()) {
+  for (const Weight& weight : weights_) bytes_ += count_of(weight.shape) * bytes_of(dtype());
   Cluster::get().on_leader([&] {
-    model_.keep_companions();
+    bytes_ += model_.keep_companions();
     model_.add_end_tokens(end_tokens(run, model_));
     if (trains_on_text(run, model_)) model_.export_tokenizer_as_trained();
     codegen::parallel_for(std::ssize(weights_), [&](int64_t i) {
@@ -171,28 +171,32 @@ Exporter::Exporter(const RunFile& run, ModelFolder model, const Plan& plan, Weig
 }
 
 void Exporter::write(Trainer& trainer) const {
-  write_on_leader(trainer, [&](const Fetch& fetch) {
-    const TensorSource source = [&](size_t i, std::span<float> values) {
-      const Weight& weight = weights_[i];
-      if (weight.frozen) {
-        initial_(weight, 0, values);
-        if (digest_of_weight(weight, initial_) != digests_[i]) {
-          run_.reject("model.from", fmt::format("{} was overwritten during the run, so the adapter cannot be merged "
-                                                "into it. Restore the base model, and export again",
-                                                weight.name));
-        }
-        merge_into(values, weight, *plan_.lora, fetch);
-      } else {
-        fetch(codegen::optimizer_names::weight(weight.name), values);
+  write_on_leader(trainer, [&](const Fetch& fetch) { write(fetch, export_folder(run_)); });
+}
+
+void Exporter::write(const Checkpoint& checkpoint, const Path& folder) const {
+  const Fetch fetch = [&](const std::string& name, std::span<float> values) { checkpoint.read(name, 0, values); };
+  Cluster::get().on_leader([&] { write(fetch, folder); });
+}
+
+void Exporter::write(const Fetch& fetch, const Path& folder) const {
+  const TensorSource source = [&](size_t i, std::span<float> values) {
+    const Weight& weight = weights_[i];
+    if (weight.frozen) {
+      initial_(weight, 0, values);
+      if (digest_of_weight(weight, initial_) != digests_[i]) {
+        run_.reject("model.from", fmt::format("{} was overwritten during the run, so the adapter cannot be merged "
+                                              "into it. Restore the base model, and export again",
+                                              weight.name));
       }
-      require_finite("the model was not exported: " + weight.name, values, run_.output.dtype.value_or(DType::f32));
-    };
-    const Path folder = export_folder(run_);
-    if (!adapter_alone())
-      return model_.save(folder, run_.output.dtype.value_or(DType::f32), shapes_of(weights_), source);
-    model_.save_adapter(folder, run_.output.dtype.value_or(DType::f32), settings_of(run_, *plan_.lora),
-                        shapes_of(weights_), source);
-  });
+      merge_into(values, weight, *plan_.lora, fetch);
+    } else {
+      fetch(codegen::optimizer_names::weight(weight.name), values);
+    }
+    require_finite("the model was not exported: " + weight.name, values, dtype());
+  };
+  if (!adapter_alone()) return model_.save(folder, dtype(), shapes_of(weights_), source);
+  model_.save_adapter(folder, dtype(), settings_of(run_, *plan_.lora), shapes_of(weights_), source);
 }
 
 void save_gradients(const Path& file, const Plan& plan, Trainer& trainer) {

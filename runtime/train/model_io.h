@@ -4,12 +4,10 @@
 #include <cstdio>
 
 #include "runtime/hub/model_folder.h"
+#include "runtime/train/run_outputs.h"
 #include "runtime/train/trainer.h"
 
 namespace autosp::runtime {
-
-inline Path export_folder(const RunFile& run) { return run.output.dir / "final"; }
-inline Path gradients_file(const RunFile& run) { return run.output.dir / "gradients.safetensors"; }
 
 /// What the run starts from. A wrong folder is reported now, before kernels are compiled. Remarks go to `notes`.
 WeightSource initial_weights(const RunFile& run, const ModelFolder& model, const Plan& plan, std::FILE* notes);
@@ -27,8 +25,18 @@ class Exporter {
 
   /// The whole model, or PEFT's adapter. An InputError if a frozen weight is not what it was at the start.
   void write(Trainer& trainer) const;
+  /// The same from a checkpoint, and to any folder.
+  void write(const Checkpoint& checkpoint, const Path& folder) const;
+
+  DType dtype() const { return run_.output.dtype.value_or(plan_.dtype); }
+  /// About what it will take on the disk. Only the leader's counts the tokenizer.
+  int64_t bytes() const { return bytes_; }
+
+  /// Fills `values` with the start of the program's tensor of that name.
+  using Fetch = std::function<void(const std::string& name, std::span<float> values)>;
 
  private:
+  void write(const Fetch& fetch, const Path& folder) const;
   bool adapter_alone() const { return plan_.lora && !run_.lora.merge; }
 
   const RunFile& run_;
@@ -37,6 +45,7 @@ class Exporter {
   WeightSource initial_;
   std::vector<codegen::Weight> weights_;
   std::vector<std::string> digests_;  // of those that are frozen
+  int64_t bytes_ = 0;
 };
 
 /// The last step's, before clipping.

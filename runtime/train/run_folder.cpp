@@ -7,81 +7,33 @@
 
 #include <fmt/format.h>
 
+#include "runtime/checkpoint/spacing.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/data/glob.h"
 #include "runtime/formats/counted.h"
-#include "runtime/formats/durable.h"
+#include "runtime/formats/sizes.h"
 #include "runtime/formats/text.h"
+#include "runtime/report/metrics.h"
 #include "runtime/train/identity.h"
-#include "runtime/train/model_io.h"
+#include "runtime/train/run_outputs.h"
 
 namespace autosp::runtime {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// What a run leaves, and nothing else that may be in its folder. Checkpoints come first and the record last, so that
-/// neither is left without the logs if they are moved in this order.
-std::vector<Path> outputs_of(const RunFile& run, const CheckpointStore& store) {
-  const Path& folder = run.output.dir;
-  std::vector<Path> outputs = store.entries();
-  for (const Path& log : MetricsLog::files_in(folder)) outputs.push_back(log);
-  for (const Path& other : {export_folder(run), earlier_folder(export_folder(run)), gradients_file(run),
-                            folder / "trace.json", folder / kRunRecordFile}) {
-    if (exists(other)) outputs.push_back(other);
-  }
-  return outputs;
-}
-
-void refuse_data_among(const std::vector<Path>& outputs, const RunFile& run, const RunFile::Files& data,
-                       const char* key) {
-  for (const std::string& pattern : data.files) {
-    for (const Path& file : match_files(data.folder, pattern)) {
-      const Path real = fs::canonical(file);
-      for (const Path& output : outputs) {
-        if (*real.lexically_relative(fs::weakly_canonical(output)).begin() == "..") continue;
-        run.reject(key,
-                   fmt::format("the run writes {}, which would destroy {}. Move the data, or choose another output.dir",
-                               output.string(), file.lexically_normal().string()));
-      }
-    }
-  }
-}
-
-/// Moves them to the first free one of replaced/1, replaced/2 and so on.
-Path set_aside(const RunFile& run, const std::vector<Path>& outputs) {
-  Path aside;
-  for (int number = 1; aside.empty() || exists(aside); ++number) {
-    aside = run.output.dir / "replaced" / std::to_string(number);
-  }
-  for (const Path& output : outputs) {
-    const Path target = aside / output.lexically_relative(run.output.dir);
-    create_durable_folder(target.parent_path());
-    std::error_code error;
-    if (run.model.from && equivalent(*run.model.from, output, error)) {
-      // The run starts from this export, so it must also stay where it is.
-      fs::copy(output, target, fs::copy_options::recursive | fs::copy_options::create_hard_links, error);
-      if (error) fs::copy(output, target, fs::copy_options::recursive | fs::copy_options::skip_existing);
-    } else {
-      fs::rename(output, target, error);
-      if (error) {
-        run.reject("output.dir", fmt::format("cannot move {} to {}: {}. Move or delete it, and start again",
-                                             output.string(), target.string(), error.message()));
-      }
-      sync_to_disk(output.parent_path());
-    }
-  }
-  return aside;
+bool starts_from_own_export(const RunFile& run) {
+  std::error_code absent;
+  return run.model.from && equivalent(*run.model.from, export_folder(run), absent);
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const RunFile& run, Json identity, StateShapes state, bool restart, std::FILE* out)
+RunFolder::RunFolder(const RunFile& run, Json identity, StateShapes state, const StepsFor& steps_for, Start start,
+                     std::FILE* out)
     : run_(run),
-      manifest_{.steps = run.training.steps, .identity = std::move(identity), .tensors = std::move(state)},
-      restart_(restart),
+      manifest_{.steps = steps_for(0), .identity = std::move(identity), .tensors = std::move(state)},
+      start_(start),
       out_(out),
-      store_(run.output.dir / "checkpoints") {
+      store_(checkpoints_folder(run)) {
+  for (const auto& [name, shape] : manifest_.tensors) checkpoint_bytes_ += count_of(shape) * bytes_of(DType::f32);
   std::map<std::string, std::string> values;
   for (const auto& entry : manifest_.identity.items()) values[entry.key()] = entry.value().dump();
   Cluster::get().require_same("model and data", values);
@@ -91,64 +43,127 @@ RunFolder::RunFolder(const RunFile& run, Json identity, StateShapes state, bool 
     if (std::error_code error; exists(symlink_status(store_.folder(), error)) && !is_directory(store_.folder(), error))
       run.reject("output.dir", store_.folder().string() + " is neither a folder nor a link to one; mend or remove it");
   });
-  Cluster::get().on_leader([&] {
-    const std::vector<Path> outputs = outputs_of(run, store_);
-    refuse_data_among(outputs, run, run.data, "data.files");
-    refuse_data_among(outputs, run, run.eval, "eval.files");
-  });
-  if (restart) return;
-  Cluster::get().on_leader([&] { earlier_ = read_run_record(run.output.dir); });
-  find_checkpoint();
+  Cluster::get().on_leader([&] { refuse_data_among_outputs(run); });
+  if (start != Start::restart) {
+    Cluster::get().on_leader([&] { earlier_ = read_run_record(run.output.dir); });
+    find_checkpoint(steps_for);
+    is_done_ = has_finished(steps_for);
+  }
+  if (is_done_) return;
+  if (start == Start::go_on && !checkpoint_) {
+    run.reject("output.dir", store_.folder().string() + " holds no checkpoint to continue from; leave out --continue");
+  }
+  if (lock_) lock_->sign();
 }
 
-void RunFolder::find_checkpoint() {
-  std::vector<int64_t> steps = store_.steps();
-  const auto passes = [&](const auto& check) {
-    try {
-      check();
-      return true;
-    } catch (const NewerFormat&) {
-      throw;
-    } catch (const InputError& error) {
-      if (Cluster::get().leads()) {
-        fmt::print(stderr, "warning: the checkpoint of step {} is damaged: {}\n", steps.back(),
-                   printable(error.what()));
-      }
-      damaged_.push_back(steps.back());
-      return false;
-    }
-  };
-  for (; !steps.empty(); steps.pop_back()) {
-    Manifest manifest;
-    if (!passes([&] { manifest = store_.manifest_of(steps.back()); })) continue;
-    require_same_run(manifest);
-    if (!passes([&] { checkpoint_ = store_.open(manifest); })) continue;
-    saved_step_ = manifest.step;
-    if (manifest.steps != run_.training.steps && run_.optimizer.schedule != "constant") {
-      note(fmt::format("the run was planned for {}; the {} schedule now goes on as that of {}",
-                       counted(manifest.steps, "step"), run_.optimizer.schedule, run_.training.steps));
-    }
-    return;
-  }
-  if (!damaged_.empty())
+int64_t RunFolder::data_shift() const { return data_shift_of(manifest_.identity); }
+
+void RunFolder::find_checkpoint(const StepsFor& steps_for) {
+  Manifest ours;
+  bool gave_way = false;
+  checkpoint_ = store_.open_newest(
+      [&](const Manifest& manifest) {
+        ours = manifest_;
+        ours.identity = going_on_from(manifest.identity, manifest.step, manifest_.identity);
+        ours.steps = steps_for(data_shift_of(ours.identity));
+        const std::optional<std::string> obstacle = obstacle_in(manifest, ours);
+        gave_way = obstacle && gives_way(manifest);
+        if (obstacle && !gave_way) refuse(*obstacle);
+        return !obstacle;
+      },
+      damaged_);
+  if (!checkpoint_) {
+    if (damaged_.empty() || gave_way) return;
     refuse(fmt::format("every checkpoint in {} is damaged. Restore one", store_.folder().string()));
+  }
+  const Manifest& saved = checkpoint_->manifest();
+  manifest_ = ours;
+  saved_step_ = saved.step;
+  if (const std::string changes = describe_changes(saved.identity, ours.identity); !changes.empty()) {
+    note("the run goes on with other settings: " + changes);
+  }
+  if (saved.steps != ours.steps && run_.optimizer.schedule != "constant") {
+    note(fmt::format("the run was planned for {}; the {} schedule now goes on as that of {}",
+                     counted(saved.steps, "step"), run_.optimizer.schedule, ours.steps));
+  }
 }
 
-void RunFolder::require_same_run(const Manifest& manifest) const {
+std::optional<std::string> RunFolder::obstacle_in(const Manifest& manifest, const Manifest& ours) const {
   const std::string holds = fmt::format("{} holds a checkpoint of", run_.output.dir.string());
-  if (const std::string changes = describe_changes(manifest.identity, manifest_.identity); !changes.empty()) {
-    refuse(fmt::format("{} another run: {}. Undo that to resume it", holds, changes));
+  const std::string changes = describe_changes(manifest.identity, ours.identity);
+  const std::string fixed = describe_changes(manifest.identity, ours.identity, std::not_fn(may_change_on_the_way));
+  if (!fixed.empty() && start_ == Start::go_on) {
+    return fmt::format("{} another run, and --continue cannot change this: {}. Undo that to go on", holds, fixed);
   }
-  const auto [saved, needed] = std::ranges::mismatch(manifest.tensors, manifest_.tensors);
-  if (saved != manifest.tensors.end() || needed != manifest_.tensors.end()) {
-    const bool is_saved = needed == manifest_.tensors.end() || (saved != manifest.tensors.end() && *saved < *needed);
-    refuse(fmt::format("{} a model with other weights, such as \"{}\". Resume it with the model's code as it was",
-                       holds, (is_saved ? saved : needed)->first));
+  if (!changes.empty() && start_ != Start::go_on) {
+    return fmt::format("{} another run: {}. Undo that to resume it{}", holds, changes,
+                       fixed.empty() ? ", pass --continue to go on with the change" : "");
   }
-  if (manifest.step > run_.training.steps) {
-    refuse(fmt::format("{} step {}, and the run now has only {}. Raise training.{}", holds, manifest.step,
-                       counted(run_.training.steps, "step"), run_.training.epochs ? "epochs" : "steps"));
+  const auto [saved, needed] = std::ranges::mismatch(manifest.tensors, ours.tensors);
+  if (saved != manifest.tensors.end() || needed != ours.tensors.end()) {
+    const bool is_saved = needed == ours.tensors.end() || (saved != manifest.tensors.end() && *saved < *needed);
+    return fmt::format("{} a model with other weights, such as \"{}\". Resume it with the model's code as it was",
+                       holds, (is_saved ? saved : needed)->first);
   }
+  // Settings that no step would be taken with must not pass for those of the export.
+  if (manifest.step > ours.steps || (manifest.step == ours.steps && !changes.empty())) {
+    return fmt::format("{} step {}, and the run now has only {}. Raise training.{}", holds, manifest.step,
+                       counted(ours.steps, "step"), run_.training.epochs ? "epochs" : "steps");
+  }
+  return std::nullopt;
+}
+
+bool RunFolder::gives_way(const Manifest& manifest) const {
+  return Cluster::get().any(start_ == Start::resume && earlier_ && earlier_->saves_by_default &&
+                            earlier_->steps == manifest.step && !earlier_->exported.is_null());
+}
+
+bool RunFolder::has_finished(const StepsFor& steps_for) const {
+  bool finished = false;
+  Cluster::get().on_leader([&] {
+    const Path folder = export_folder(run_);
+    Json exported = earlier_ ? earlier_->exported : Json();
+    int64_t steps = manifest_.steps;
+    if (!checkpoint_) {
+      if (!earlier_ || !describe_changes(earlier_->identity, manifest_.identity).empty()) return;
+      steps = steps_for(data_shift_of(earlier_->identity));
+      if (exported.is_null() && MetricsLog::last_step(run_.output.dir) == steps && !starts_from_own_export(run_)) {
+        exported = describe_unrecorded_export(run_, earlier_->steps, folder);
+      }
+    } else if (saved_step_ < steps) {
+      return;
+    }
+    const std::optional<std::string> fault = fault_of_export(run_, steps, folder, exported);
+    if (fault && checkpoint_) note(fmt::format("the run has finished, but {}; exporting again", *fault));
+    finished = !fault;
+  });
+  return Cluster::get().any(finished);
+}
+
+void RunFolder::require_room(int64_t export_bytes) const {
+  Cluster::get().on_leader([&] {
+    const auto require = [&](const Path& folder, int64_t bytes, const std::string& use) {
+      const int64_t missing = missing_room(folder, bytes);
+      if (missing <= 0) return;
+      run_.reject("output.dir", fmt::format("the run needs {} of disk space for {}, and {} has {} free. Make room, or "
+                                            "choose another output.dir",
+                                            format_size(bytes), use, folder.string(), format_size(bytes - missing)));
+    };
+    // A checkpoint is removed only after the next is whole. Those that the run has are reused.
+    const int64_t steps_left = manifest_.steps - saved_step_;
+    const bool saves = steps_left > 0 && (saves_by_itself(run_.output) || saved_step_ > 0);
+    const int64_t at_rest = saves || saved_step_ > 0 ? checkpoint_bytes_ : 0;
+    const int64_t draft = saves && manifest_.steps > 1 ? checkpoint_bytes_ : 0;
+    const int64_t reused = saved_step_ > 0 ? store_.removable_bytes() : 0;
+    const std::string checkpoints =
+        fmt::format("{} of {}", counted(draft > 0 ? 2 : 1, "checkpoint"), format_size(checkpoint_bytes_));
+    if (at_rest > 0 && checkpoints_share_disk(run_)) {
+      return require(run_.output.dir, at_rest + std::max(draft, export_bytes) - reused,
+                     fmt::format("{} and an export of {}", checkpoints, format_size(export_bytes)));
+    }
+    require(store_.folder(), at_rest + draft - reused, checkpoints);
+    require(run_.output.dir, export_bytes, "the export");
+  });
 }
 
 void RunFolder::refuse(const std::string& reason) const {
@@ -161,21 +176,24 @@ void RunFolder::note(const std::string& text) const {
 }
 
 void RunFolder::clear_for_first_step() const {
-  const std::vector<Path> outputs = outputs_of(run_, store_);
+  const std::vector<Path> outputs = outputs_of(run_);
   const bool has_results = std::ranges::any_of(outputs, [&](const Path& output) {
     return is_directory(output) || output == export_folder(run_) ||
            (output.extension() == ".jsonl" && !is_empty(output));
   });
   if (!has_results) return;
 
-  std::string whose = restart_ ? "the last run" : "a run of unknown settings";
+  std::string whose = start_ == Start::restart ? "the last run" : "a run of unknown settings";
   if (earlier_) {
     std::string changes = describe_changes(earlier_->identity, manifest_.identity);
-    if (changes.empty() && earlier_->steps == run_.training.steps) {
-      return note("this run was started before, and has no checkpoint; it is trained again and its outputs replaced");
+    const bool has_results_to_keep = std::ranges::any_of(outputs, [&](const Path& output) {
+      return is_directory(output) && !(output == export_folder(run_) && starts_from_own_export(run_));
+    });
+    if (changes.empty() && earlier_->steps == manifest_.steps && !has_results_to_keep) {
+      return note("this run was started before, and has no checkpoint; it is trained again");
     }
-    if (changes.empty()) changes = "it had " + counted(earlier_->steps, "step");
-    whose = fmt::format("another run ({})", changes);
+    if (changes.empty() && earlier_->steps != manifest_.steps) changes = "it had " + counted(earlier_->steps, "step");
+    whose = changes.empty() ? "an earlier start of this run" : fmt::format("another run ({})", changes);
   }
   note(fmt::format("the outputs of {} are now in {}", whose, set_aside(run_, outputs).string()));
 }
@@ -196,9 +214,10 @@ void RunFolder::begin() {
     // Before the logs are cut back, or a checkpoint that became readable again would be ahead of them.
     for (const int64_t step : damaged_) store_.mark_damaged(step);
     store_.remove_unfinished();
+    if (earlier_ && saved_step_ > 0) complete_export_list(export_folder(run_), earlier_->exported);
     if (saved_step_ == 0) clear_for_first_step();
     set_aside_foreign_files();
-    write_run_record(run_.output.dir, {manifest_.identity, run_.training.steps, nullptr});
+    write_record(nullptr);
   });
 }
 
@@ -212,14 +231,34 @@ void RunFolder::reclaim() {
                   "the folder was moved or removed during the run, and another run now has its name. Nothing more is "
                   "written there");
     }
-    write_run_record(run_.output.dir, {manifest_.identity, run_.training.steps, nullptr});
+    lock_->sign();
+    write_record(nullptr);
     note(run_.output.dir.string() + " or its lock was moved or removed during the run, and is made again");
   });
 }
 
-Path RunFolder::save(int64_t step, Executor& executor) {
+void RunFolder::make_way_for(const Path& file) const {
+  Cluster::get().on_leader([&] {
+    if (exists(file)) note(fmt::format("the earlier {} is now in {}", file.string(), set_aside(run_, {file}).string()));
+  });
+}
+
+void RunFolder::make_room(const Path& folder, int64_t bytes) const {
+  Cluster::get().on_leader([&] {
+    if (folder != store_.folder() && !checkpoints_share_disk(run_)) return;
+    const int64_t margin = bytes / 64 + (1 << 20);  // for headers, the manifest and the logs
+    if (const int64_t removed = store_.free_up(missing_room(folder, bytes), margin); removed > 0) {
+      note(fmt::format("the disk is too full for output.checkpoints_kept; removed the oldest {}",
+                       counted(removed, "checkpoint")));
+    }
+  });
+}
+
+Path RunFolder::save(int64_t step, int64_t empty_steps, Executor& executor) {
   manifest_.step = step;
+  manifest_.empty_steps = empty_steps;
   try {
+    make_room(store_.folder(), checkpoint_bytes_);
     store_.save(manifest_, executor);
   } catch (const InternalError&) {
     throw;
@@ -233,23 +272,18 @@ Path RunFolder::save(int64_t step, Executor& executor) {
   return store_.folder_of(step);
 }
 
-bool RunFolder::export_is_whole() const {
-  std::optional<std::string> fault;
-  Cluster::get().on_leader([&] {
-    fault = fault_of_export(run_, export_folder(run_), earlier_ ? earlier_->exported : Json());
-    if (fault) note(fmt::format("the run has finished, but {}; exporting again", *fault));
-  });
-  return !Cluster::get().any(fault.has_value());
-}
+void RunFolder::make_room_for_export(int64_t bytes) const { make_room(run_.output.dir, bytes); }
 
-void RunFolder::record_export() {
-  // Without a checkpoint nothing could be done about a damaged export, so it is not read back.
-  if (saved_step_ == 0) return;
+void RunFolder::record_export(DType dtype) {
   Cluster::get().on_leader([&] {
     store_.prune(run_.output.checkpoints_kept);
-    write_run_record(run_.output.dir,
-                     {manifest_.identity, run_.training.steps, describe_export(run_, export_folder(run_))});
+    write_record(describe_export(run_, dtype, export_folder(run_)));
   });
+}
+
+void RunFolder::write_record(Json exported) const {
+  const bool asked = run_.output.checkpoint_every || (run_.output.checkpoint_minutes && saves_by_itself(run_.output));
+  write_run_record(run_.output.dir, {manifest_.identity, manifest_.steps, std::move(exported), !asked});
 }
 
 }  // namespace autosp::runtime

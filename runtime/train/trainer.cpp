@@ -52,7 +52,8 @@ Trainer::Trainer(const RunFile& run, const Plan& plan, const WeightSource& weigh
       plan_(plan),
       model_(run, plan, restored(weights, checkpoint), options),
       executor_(model_.executor()),
-      steps_taken_(checkpoint ? checkpoint->manifest().step : 0) {
+      steps_taken_(checkpoint ? checkpoint->manifest().step : 0),
+      empty_steps_(checkpoint ? checkpoint->manifest().empty_steps : 0) {
   for (const codegen::Weight& weight : plan.step.weights) {
     if (weight.frozen) continue;
     for (const auto name_of : {optimizer_names::first_moment, optimizer_names::second_moment}) {
@@ -73,8 +74,8 @@ StepMetrics Trainer::step(const Batch& batch) {
   const auto write = [&](const std::string& name, double value) { executor_.write(name, static_cast<float>(value)); };
   write(names::kLossScale, 1.0 / static_cast<double>(std::max<int64_t>(batch.target_count, 1)));
   write(optimizer_names::kLearningRate, metrics.lr);
-  write(optimizer_names::kFirstCorrection, 1 - std::pow(run_.optimizer.betas[0], metrics.step));
-  write(optimizer_names::kSecondCorrection, 1 - std::pow(run_.optimizer.betas[1], metrics.step));
+  write(optimizer_names::kFirstCorrection, 1 - std::pow(run_.optimizer.betas[0], metrics.step - empty_steps_));
+  write(optimizer_names::kSecondCorrection, 1 - std::pow(run_.optimizer.betas[1], metrics.step - empty_steps_));
   std::vector<int32_t> keys(plan_.step.program.bindings.contains(names::kTokenKeys) ? batch.tokens.size() : 0);
   const uint64_t step_key = mix_hash(mix_hash(1, run_.training.seed), metrics.step);
   for (size_t i = 0; i < keys.size(); ++i) keys[i] = static_cast<int32_t>(mix_hash(step_key, i));
@@ -87,7 +88,11 @@ StepMetrics Trainer::step(const Batch& batch) {
   }
   // The update guards against the norm itself, but does not see the loss.
   metrics.grad_norm = NAN;
-  if (std::isfinite(metrics.loss)) {
+  if (batch.target_count == 0) {
+    // An update would still move the weights, by their decay and their momentum.
+    metrics.grad_norm = 0;
+    ++empty_steps_;
+  } else if (std::isfinite(metrics.loss)) {
     executor_.run(codegen::Stage::update);
     metrics.grad_norm = executor_.read(optimizer_names::kGradNorm);
   }

@@ -22,9 +22,10 @@ class Trainer {
   Trainer(const RunFile& run, const Plan& plan, const WeightSource& weights, const ExecutorOptions& options = {},
           const Checkpoint* checkpoint = nullptr);
 
-  /// If the loss or the gradient's norm is not finite, the state stays as it was.
+  /// If the loss or the gradient's norm is not finite, or the batch has no target, the state stays as it was.
   StepMetrics step(const Batch& batch);
   int64_t steps_taken() const { return steps_taken_; }
+  int64_t empty_steps() const { return empty_steps_; }
   const Profile& profile() const { return executor_.profile(); }
 
   LoadedModel& model() { return model_; }
@@ -40,6 +41,7 @@ class Trainer {
   LoadedModel model_;
   Executor& executor_;
   int64_t steps_taken_ = 0;
+  int64_t empty_steps_ = 0;  // those without a target
 };
 
 }  // namespace autosp::runtime

@@ -122,3 +122,20 @@ hardware = {device = "cpu", threads = 1}
              mentions("would replace its own base model"));
   CHECK(std::abs(loss_of(autosp_run(folder, "eval lora.toml --json --model.from=merged/final")) - trained) < 1e-4);
 }
+
+TEST_CASE("a model with code of its own is not trained as the built-in one, unless the run file says so") {
+  const TemporaryFolder folder;
+  std::filesystem::copy(source_dir() / "tests/reference/models/llama", folder / "m");
+  Json config = read_json(folder / "m/config.json");
+  config["auto_map"] = {{"AutoModelForCausalLM", "modeling_mine.MyLlama"}};
+  folder.write("m/config.json", config.dump());
+  folder.write("ids.jsonl", R"({"input_ids": [3, 1, 4]})");
+  folder.write("run.toml",
+               "model.from = 'm'\ndata.files = ['ids.jsonl']\ntraining = {seq_len = 16, steps = 1}\n"
+               "hardware = {device = 'cpu', threads = 1}");
+  const Outcome refused = autosp_run(folder, "run.toml");
+  CHECK(refused.status == 2);
+  CHECK_THAT(refused.errors, mentions("m/config.json: auto_map: the model has Python code of its own"));
+  REQUIRE(autosp_run(folder, "run.toml --model.auto_map=false").status == 0);
+  CHECK_FALSE(read_json(folder / "runs/run/final/config.json").contains("auto_map"));
+}

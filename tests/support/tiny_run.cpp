@@ -49,6 +49,41 @@ void TinyRun::train_and_go_back(int64_t step, const std::string& arguments) cons
   }
 }
 
+void TinyRun::make_second_step_long() const {
+  constexpr int kLength = 1 << 19;
+  write("short.txt", "a short document");
+  write("long.txt", std::string(kLength, 'x'));
+  write("tiny.toml", fmt::format(R"([model]
+model_type = "llama"
+vocab_size = 256
+hidden_size = 16
+intermediate_size = 16
+num_hidden_layers = 1
+num_attention_heads = 1
+[data]
+files = ["short.txt", "long.txt"]
+packing = false
+shuffle = false
+[training]
+seq_len = {}
+[optimizer]
+schedule = "constant"
+[hardware]
+device = "cpu"
+threads = 1
+)",
+                                 kLength));
+}
+
+int64_t TinyRun::steps_logged() const {
+  const Path file = *this / "out/metrics.jsonl";
+  return exists(file) ? std::ranges::count(contents_of(file), '\n') : 0;
+}
+
+void TinyRun::wait_for_step(int64_t step) const {
+  wait_until([&] { return steps_logged() >= step; });
+}
+
 Path TinyRun::checkpoint(int64_t step) const { return *this / fmt::format("out/checkpoints/step-{:08}", step); }
 
 std::vector<std::string> names_in(const Path& folder) {

@@ -25,7 +25,12 @@ struct TinyRun : TemporaryFolder {
   /// Trains into "whole". Then "out" is that run as if it had been killed in the step after `step`, with longer logs.
   void train_and_go_back(int64_t step, const std::string& arguments = "") const;
 
+  /// Replaces tiny.toml by a run on short.txt and then long.txt, whose attention takes a core many minutes.
+  void make_second_step_long() const;
+
   Path checkpoint(int64_t step) const;
+  int64_t steps_logged() const;
+  void wait_for_step(int64_t step) const;
 };
 
 /// Sorted; none if there is no such folder.

@@ -33,6 +33,8 @@ struct Vitals {
   State state = State::unwatched;
   Failure::Kind failure = Failure::Kind::run;
   int status = 0;
+  /// See Watchdog::ask_to_stop.
+  int stop_signal = 0;
   /// Changes whenever anything watched moves on.
   uint64_t progress = 0;
   /// The seconds that it may go without progress.

@@ -102,6 +102,7 @@ Pulse Watchdog::take_pulse() const {
   if (ending_ && transport_->process() == 0) return {{.state = State::ended, .status = ending_->status}};
   Pulse pulse = outcome_.value_or(Pulse{});
   pulse.ranks = ranks_;
+  pulse.stop_signal = stop_signal_;
   if (outcome_) return pulse;
 
   pulse.progress = progress_ << 32;
@@ -191,6 +192,7 @@ void Watchdog::keep_carrying() {
     lock.unlock();
     courier.make_round(pulse, [&](int process, const std::optional<Pulse>& theirs) {
       const std::scoped_lock hearing(mutex_);
+      if (theirs && stop_signal_ == 0 && theirs->stop_signal != 0) stop_signal_ = theirs->stop_signal;
       theirs ? judge_.hear(process, *theirs) : judge_.mourn(process);
     });
     lock.lock();
@@ -201,13 +203,8 @@ void Watchdog::keep_carrying() {
   changed_.notify_all();
 }
 
-int Watchdog::finish(const std::optional<Failure>& failure) {
+void Watchdog::await_ending(const std::optional<Failure>& failure) {
   std::unique_lock lock(mutex_);
-  if (!transport_) {
-    lock.unlock();
-    if (failure) print(failure->line());
-    return failure ? failure->status() : 0;
-  }
   if (!outcome_) {
     outcome_ = failure ? Pulse{{.state = State::failed, .failure = failure->kind}, failure->text}
                        : Pulse{{.state = State::finished}};
@@ -215,9 +212,22 @@ int Watchdog::finish(const std::optional<Failure>& failure) {
   changed_.notify_all();
   // Any other ending is the judge's to carry out.
   changed_.wait(lock, [&] { return ending_ && ending_->status == 0 && heard_all_; });
-  lock.unlock();
+}
+
+int Watchdog::finish(const std::optional<Failure>& failure) {
+  if (!transport_) {
+    if (failure) print(failure->line());
+    return failure ? failure->status() : 0;
+  }
+  await_ending(failure);
   transport_->leave();
   return 0;
+}
+
+void Watchdog::end_run(int status) {
+  std::fflush(stdout);
+  if (transport_) await_ending(std::nullopt);
+  _exit(status);
 }
 
 void Watchdog::end_run(const Failure& failure) { _exit(finish(failure)); }

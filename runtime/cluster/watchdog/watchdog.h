@@ -77,11 +77,17 @@ class Watchdog {
   /// To be shown if the process hangs before it can report this itself.
   void note_failure(const Failure& failure);
 
+  /// Lets all processes know of a signal within a few pulses, however busy they are. A signal handler may call it.
+  void ask_to_stop(int signal) { stop_signal_ = signal; }
+  int stop_signal() const { return stop_signal_; }
+
   /// The program's last call. Without a failure it waits for all processes to finish. A failure is reported once, and
   /// ends them all. Returns the exit status, if it returns.
   int finish(const std::optional<Failure>& failure);
   /// From any thread, where unwinding is not safe.
   [[noreturn]] void end_run(const Failure& failure);
+  /// The same without a failure, for all processes together. Ranks may still be using MPI, so it is not left.
+  [[noreturn]] void end_run(int status);
 
  private:
   friend class Watch;
@@ -92,6 +98,8 @@ class Watchdog {
   Pulse take_pulse() const;
   void pause(std::unique_lock<std::mutex>& lock);
 
+  /// Returns only if no process has failed.
+  void await_ending(const std::optional<Failure>& failure);
   void keep_judging();
   void keep_carrying();
   [[noreturn]] void exit(const Ending& ending);
@@ -100,6 +108,7 @@ class Watchdog {
   std::condition_variable changed_;
   std::vector<const Watch*> watches_;
   std::atomic<uint64_t> progress_ = 0;
+  std::atomic<int> stop_signal_ = 0;
   std::optional<double> timeout_;
   int ranks_ = 0;
   std::optional<Failure> noted_failure_;

@@ -1,6 +1,7 @@
 // Checkpoints of a run whose ranks are in several processes.
-#include <algorithm>
+#include <chrono>
 #include <csignal>
+#include <thread>
 
 #include <fmt/format.h>
 
@@ -19,27 +20,42 @@ std::string command(const std::string& arguments) {
   return autosp_run("tiny.toml --output.dir=out " + kFourRanks + arguments);
 }
 
-int64_t steps_logged(const TinyRun& tiny) {
-  const Path file = tiny / "out/metrics.jsonl";
-  return exists(file) ? std::ranges::count(contents_of(file), '\n') : 0;
-}
-
 }  // namespace
 
 TEST_CASE("cluster: a signal to one process saves all, and the run resumes without mpirun") {
   const TinyRun tiny;
   Job job(tiny, times(2, command("--training.steps=100000000")));
-  job.wait_until([&] { return steps_logged(tiny) > 0; });
+  job.wait_until([&] { return tiny.steps_logged() > 0; });
   job.signal(1, SIGTERM);
   const Job::Outcome stopped = job.wait();
   REQUIRE(stopped.status == 128 + SIGTERM);
   CHECK(count_in(stopped.out, "stop   on SIGTERM") == 1);
-  const int64_t step = steps_logged(tiny);
+  const int64_t step = tiny.steps_logged();
   CHECK(names_in(tiny.checkpoint(step)).size() == 5);
 
   const std::string run = fmt::format("{} --training.steps={} ", kFourRanks, step + 2);
   CHECK_THAT(tiny.train(run), mentions(fmt::format("checkpoint of step {}", step)));
   tiny.train(run + "--output.dir=whole");
+  check_same_bits(tiny / "out", tiny / "whole");
+}
+
+TEST_CASE("cluster: a signal to one process saves all at once, in a step of minutes") {
+  const TinyRun tiny;
+  tiny.make_second_step_long();
+  const std::string run = "--hardware.ranks=2 --plan.sequence=2 --plan.ring=2 ";
+  Job job(tiny, times(2, autosp_run("tiny.toml --output.dir=out " + run)));
+  job.wait_until([&] { return tiny.steps_logged() > 0; });
+  std::this_thread::sleep_for(std::chrono::seconds(3));
+  const auto sent = std::chrono::steady_clock::now();
+  job.signal(1, SIGTERM);
+  const Job::Outcome stopped = job.wait();
+  REQUIRE(stopped.status == 128 + SIGTERM);
+  CHECK(std::chrono::steady_clock::now() - sent < std::chrono::seconds(60));
+  CHECK(count_in(stopped.out, "stop   on SIGTERM after step 1;") == 1);
+  CHECK(count_in(stopped.errors, "the run failed") == 0);
+
+  tiny.train(run + "--training.steps=1");
+  tiny.train(run + "--training.steps=1 --output.dir=whole");
   check_same_bits(tiny / "out", tiny / "whole");
 }
 
@@ -76,5 +92,7 @@ TEST_CASE("cluster: a disk that is full for one process is one message") {
     return "sh " + tiny.write(name, "ulimit -f 8 && exec " + text).string();
   };
   fail({run, limited("saves.sh", run)}, "the checkpoint of step 4 was not saved");
-  fail({limited("exports.sh", command("")), command("")}, "model.safetensors: cannot write");
+  fail({limited("exports.sh", command("--output.checkpoint_minutes=false")),
+        command("--output.checkpoint_minutes=false")},
+       "model.safetensors: cannot write");
 }

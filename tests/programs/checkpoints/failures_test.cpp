@@ -20,21 +20,17 @@ const std::string kEndless = kConstant + "--training.steps=100000000 ";
 
 int64_t lines_in(const Path& file) { return exists(file) ? std::ranges::count(contents_of(file), '\n') : 0; }
 
-void wait_for_step(const TinyRun& tiny, int64_t step) {
-  wait_until([&] { return lines_in(tiny / "out/metrics.jsonl") >= step; });
-}
-
 }  // namespace
 
-TEST_CASE("checkpoints: SIGTERM and SIGINT save at the end of the step, and stop") {
-  const int signal = GENERATE(SIGTERM, SIGINT);
+TEST_CASE("checkpoints: SIGTERM, SIGHUP and SIGINT save the last whole step, and stop") {
+  const int signal = GENERATE(SIGTERM, SIGHUP, SIGINT);
   const TinyRun tiny;
   const bool restart = signal == SIGINT;
   Process process(tiny, kEndless + (restart ? "--restart" : ""));
-  wait_for_step(tiny, 1);
+  tiny.wait_for_step(1);
   process.send(signal);
   REQUIRE(process.wait() == 128 + signal);
-  const int64_t step = lines_in(tiny / "out/metrics.jsonl");
+  const int64_t step = tiny.steps_logged();
   CHECK(exists(tiny.checkpoint(step)));
   CHECK_THAT(contents_of(tiny / "live.txt"), mentions(fmt::format("after step {}; the same command {}resumes", step,
                                                                   restart ? "without --restart " : "")));
@@ -59,7 +55,7 @@ TEST_CASE("checkpoints: SIGUSR1 saves and goes on, and meanwhile a second run is
   CHECK_THAT(second.errors, mentions("another run (process ") && mentions("is using out"));
 
   brake.release();
-  wait_for_step(tiny, 3);
+  tiny.wait_for_step(3);
   CHECK(names_in(tiny / "out/checkpoints") == std::vector<std::string>{"step-00000001"});
   process.send(SIGKILL);
   CHECK(process.wait() == -SIGKILL);
@@ -70,7 +66,7 @@ TEST_CASE("checkpoints: a second SIGINT stops at once") {
   const TinyRun tiny;
   const Brake brake(tiny);
   Process process(tiny, kEndless);
-  wait_for_step(tiny, 1);
+  tiny.wait_for_step(1);
   brake.apply();
   process.send(SIGINT);
   wait_until([&] { return contents_of(tiny / "live-errors.txt").find("interrupt again") != std::string::npos; });
@@ -120,10 +116,10 @@ TEST_CASE("checkpoints: a full disk is one message, and what was saved stays") {
 
 TEST_CASE("checkpoints: weights that overflow are neither saved nor exported") {
   const TinyRun tiny;
-  const std::string saving = GENERATE("--output.checkpoint_every=1", "");
+  const std::string saving = GENERATE("", "--output.checkpoint_minutes=false");
   const Outcome outcome = tiny.run("--optimizer.lr=1e38 --optimizer.warmup_steps=0 --training.steps=1 " + saving);
   CHECK(outcome.status == 1);
-  CHECK_THAT(outcome.errors, mentions(saving.empty() ? "not exported" : "not saved") && mentions("is not finite"));
+  CHECK_THAT(outcome.errors, mentions(saving.empty() ? "not saved" : "not exported") && mentions("is not finite"));
   CHECK(steps_in(tiny / "out").at(0)["grad_norm"].is_number());
   CHECK(names_in(tiny / "out/checkpoints").empty());
   CHECK_FALSE(exists(tiny / "out/final"));

@@ -38,20 +38,19 @@ class HeldRun {
 
 }  // namespace
 
-TEST_CASE("checkpoints: without any, a folder can be used again, and only this run's own outputs are replaced") {
+TEST_CASE("checkpoints: a finished run that asked for none gives way to another, and is kept") {
   const TinyRun tiny;
   tiny.write("out/checkpoints/mine/notes.txt", "not AutoSP's");
   tiny.train();
   const std::string first = snapshot(tiny / "out/final");
-  CHECK_THAT(tiny.train(), mentions("it is trained again"));
-  CHECK_FALSE(exists(tiny / "out/replaced"));
-
   CHECK_THAT(tiny.train("--training.seed=8"), mentions("(training.seed was 7 and is now 8) are now in out/replaced/1"));
   CHECK(snapshot(tiny / "out/replaced/1/final") == first);
   CHECK(steps_in(tiny / "out/replaced/1").size() == 8);
+  CHECK(exists(tiny / "out/replaced/1/checkpoints/step-00000008"));
 
   // As an earlier release left it; and the run starts from the export that it is about to replace.
   remove(tiny / "out/run.json");
+  remove_all(tiny.checkpoint(8));
   const std::string second = snapshot(tiny / "out/final");
   CHECK_THAT(tiny.train("--model.from=out/final"), mentions("a run of unknown settings are now in out/replaced/2"));
   CHECK(snapshot(tiny / "out/replaced/2/final") == second);
@@ -152,6 +151,14 @@ TEST_CASE("checkpoints: the export is of the base model as it was at the start")
     CHECK_THAT(contents_of(tiny / "live-errors.txt"), mentions("was overwritten during the run"));
     CHECK_FALSE(exists(tiny / "out/final"));
     flip_weight();
+    CHECK_THAT(tiny.train(run + kManySteps), mentions("checkpoint of step 150"));
+  }
+  SECTION("or cut short") {
+    const std::string weights = contents_of(tiny / "base/model.safetensors");
+    resize_file(tiny / "base/model.safetensors", 100);
+    CHECK(held.finish() == 2);
+    CHECK_THAT(contents_of(tiny / "live-errors.txt"), mentions("model.safetensors: it was cut short"));
+    tiny.write("base/model.safetensors", weights);
     CHECK_THAT(tiny.train(run + kManySteps), mentions("checkpoint of step 150"));
   }
   CHECK(snapshot(tiny / "out/final") == snapshot(tiny / "whole/final"));

@@ -35,7 +35,7 @@ TEST_CASE("checkpoints: a run resumes to the same bits, and saving changes none"
   CHECK(names_in(tiny / "out/checkpoints") == Names{"step-00000002", "step-00000003", "step-00000008"});
   CHECK(snapshot(tiny.checkpoint(8)) == snapshot(tiny / "whole/checkpoints/step-00000008"));
 
-  tiny.train(eval + "--output.dir=plain");
+  tiny.train(eval + "--output.dir=plain --output.checkpoint_minutes=false");
   check_same_bits(tiny / "plain", tiny / "whole");
   CHECK_FALSE(exists(tiny / "plain/checkpoints"));
 }
@@ -169,7 +169,7 @@ TEST_CASE("checkpoints: a changed run is refused, but not one that is only spelt
 
   const std::string kept = snapshot(tiny / "out/checkpoints");
   CHECK_THAT(tiny.train("--restart --optimizer.lr=0.02"), mentions("now in out/replaced/1") && mentions("step 1/8"));
-  CHECK(names_in(tiny / "out/checkpoints").empty());
+  CHECK(names_in(tiny / "out/checkpoints") == Names{"step-00000008"});
   CHECK(snapshot(tiny / "out/replaced/1/checkpoints") == kept);
   check_same_bits(tiny / "out/replaced/1", tiny / "whole");
 }
@@ -190,6 +190,7 @@ TEST_CASE("checkpoints: a finished run says so, mends its export, and goes on if
   CHECK_THAT(tiny.train(run + "--training.steps=5 --output.dtype=bfloat16"), mentions("with other settings"));
 
   tiny.train(run);
+  CHECK(remove(tiny / "out/final/README.md"));
   CHECK(names_in(tiny / "out/checkpoints") == Names{"step-00000006", "step-00000008"});
   tiny.train(run + "--output.dir=whole");
   check_same_bits(tiny / "out", tiny / "whole");

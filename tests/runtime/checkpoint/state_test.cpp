@@ -1,6 +1,7 @@
 // The optimizer's state on its way out and back in.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "runtime/checkpoint/store.h"
 #include "runtime/formats/finite.h"
@@ -80,6 +81,21 @@ TEST_CASE("state: a run that offloads it and accumulates gradients goes on to th
   REQUIRE(std::ranges::any_of(state_shapes(plan), [&](const auto& tensor) {
     return program.buffers[program.bindings.at(tensor.first).buffer].on_host;
   }));
+  // A save in the middle of a pass relies on this: nothing but the update writes where the state lies.
+  const auto overlaps_state = [&](const codegen::Buffer& other) {
+    return std::ranges::any_of(state_shapes(plan), [&](const auto& tensor) {
+      const codegen::Buffer& own = program.buffers[program.bindings.at(tensor.first).buffer];
+      return own.on_host == other.on_host && own.offset < other.offset + other.bytes &&
+             other.offset < own.offset + own.bytes;
+    });
+  };
+  std::set<codegen::Stage> writers;
+  for (const codegen::Step& step : program.steps) {
+    codegen::for_each_use(step, [&](codegen::BufferId buffer, bool written) {
+      if (written && overlaps_state(program.buffers[buffer])) writers.insert(step.stage);
+    });
+  }
+  CHECK(writers == std::set{codegen::Stage::update});
 
   const Batch batch = random_batch(run, 32);
   Trainer trained(run, plan, random_weights(0));

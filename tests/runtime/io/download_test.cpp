@@ -1,9 +1,11 @@
 // Models by hub name, against a hub and a storage host that run on loopback.
+#include <chrono>
 #include <future>
 #include <optional>
 
 #include <fmt/format.h>
 
+#include "runtime/data/text_codec.h"
 #include "runtime/formats/digest.h"
 #include "runtime/formats/json.h"
 #include "runtime/hub/model_folder.h"
@@ -57,8 +59,9 @@ struct Hub {
   Reply answer(const Request& request) {
     constexpr std::string_view kResolve = "/org/m/resolve/";
     if (request.path.starts_with("/blob/")) return content(request);
+    if (request.path.starts_with("/api/models/org/m/tree/")) return listing(request);
     if (!request.path.starts_with(kResolve)) return {401, {{"X-Error-Code", "RepoNotFound"}}};
-    const size_t slash = request.path.rfind('/');
+    const size_t slash = request.path.find('/', kResolve.size());
     const std::string revision = request.path.substr(kResolve.size(), slash - kResolve.size());
     const std::string name = request.path.substr(slash + 1);
     const std::string commit = branches.contains(revision) ? branches[revision] : revision;
@@ -73,6 +76,15 @@ struct Hub {
       reply.headers.insert({{"X-Linked-ETag", '"' + etag + '"'}, {"X-Linked-Size", std::to_string(bytes.size())}});
     }
     return reply;
+  }
+
+  Reply listing(const Request& request) {
+    const Path path = request.path;
+    Json entries = Json::array();
+    for (const auto& [name, bytes] : commits[path.parent_path().filename()]) {
+      if (Path(name).parent_path() == path.filename()) entries.push_back({{"type", "file"}, {"path", name}});
+    }
+    return entries.empty() ? Reply{404, {{"X-Error-Code", "EntryNotFound"}}} : Reply{200, {}, entries.dump()};
   }
 
   Reply content(const Request& request) const {
@@ -174,7 +186,9 @@ TEST_CASE_METHOD(Hub, "hub: every file comes from one commit, although the branc
 
   front.take_requests();
   const HubModel late = open("refs/pr/1");
-  for (const Request& request : front.take_requests()) CHECK(request.method == "HEAD");  // config.json's blob is shared
+  for (const Request& request : front.take_requests()) {
+    if (!request.path.starts_with("/api/")) CHECK(request.method == "HEAD");  // config.json's blob is shared
+  }
   late.fetch_weights();
   CHECK(first_value(Weights(late.folder()), "w") == 2);
   CHECK(first_value(Weights(late.folder()), "v") == 3);
@@ -273,6 +287,88 @@ TEST_CASE_METHOD(Hub, "hub: content of the wrong size never enters the cache") {
   storage_fault = {};
   model.fetch_weights();
   CHECK(contents_of(model.folder() / "model.safetensors") == weights);
+}
+
+TEST_CASE_METHOD(Hub, "hub: nor does content with the wrong hash") {
+  // Of "{}", by `git hash-object` and by `sha256sum`.
+  const std::string etag = GENERATE("9e26dfeeb6e641a33dae4961196235bdb965b21b",
+                                    "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a");
+  std::string sent = "[]";
+  front_fault = [&](const Request& request, Reply& reply) {
+    if (request.path.ends_with("/tokenizer.json")) reply = {200, {{"X-Repo-Commit", kFirst}, {"ETag", etag}}, sent};
+  };
+  CHECK_THROWS_WITH(open(),
+                    mentions("tokenizer.json") && mentions("does not have the hash that it announced, " + etag));
+  CHECK(!exists(folder / "blobs" / etag));
+
+  sent = "{}";
+  const Fault whole = front_fault;
+  front_fault = [&](const Request& request, Reply& reply) {
+    whole(request, reply);
+    if (request.headers.contains("Range")) reply = {206, {{"Content-Range", "bytes 1-1/2"}}, "}"};
+  };
+  scratch.write(folder / "blobs" / (etag + ".incomplete"), "?");
+  CHECK(contents_of(open().folder() / "tokenizer.json") == "{}");
+}
+
+TEST_CASE_METHOD(Hub, "hub: a rate limit is waited out for as long as its header says") {
+  const std::string limit = R"("api";r=7;t=900, "resolvers"; r=0; t=1)";
+  std::optional<std::chrono::steady_clock::time_point> first;
+  front_fault = [&](const Request&, Reply& reply) {
+    if (!first) first = std::chrono::steady_clock::now();
+    if (std::chrono::steady_clock::now() - *first < std::chrono::seconds(1)) reply = {429, {{"RateLimit", limit}}};
+  };
+  CHECK(open().commit() == kFirst);
+  CHECK_THAT(log(), mentions("status 429; trying again in 2 s"));
+
+  front_fault = [&](const Request&, Reply& reply) { reply = {429, {{"RateLimit", R"("api";r=0;t=86399)"}}}; };
+  CHECK_THROWS_WITH(open("other"), mentions("asks for a wait of 86400 s"));
+}
+
+TEST_CASE_METHOD(Hub, "hub: the named templates are fetched, and one that the cache may lack is not done without") {
+  const std::string tool_use = "additional_chat_templates/tool_use.jinja";
+  commits[kFirst].erase("tokenizer.json");
+  commits[kFirst].insert({{tool_use, "tools"}, {"additional_chat_templates/rag.jinja", "rag"}});
+  open_run("org/m").save(scratch / "final", DType::f32, {}, {});
+  CHECK(contents_of(scratch / "final" / tool_use) == "tools");
+  CHECK(contents_of(scratch / "final/additional_chat_templates/rag.jinja") == "rag");
+
+  const Variable offline("HF_HUB_OFFLINE", "1");
+  CHECK(!open_run("org/m").doubt_about_tools());
+  fs::remove(folder / "snapshots" / kFirst / tool_use);
+  const TextCodec codec({}, open_run("org/m"));
+  CHECK_THAT(refusal_of([&] { codec.encode_chat(OrderedJson::parse(R"({"messages": [], "tools": [{}]})")); }),
+             mentions("this chat has tools, but the cache") && mentions("lacks " + tool_use));
+}
+
+TEST_CASE_METHOD(Hub, "hub: a file that the cache lacks is unknown until something says that it is absent") {
+  const Path snapshot = folder / "snapshots" / kFirst;
+  commits[kFirst].insert({{"tokenizer_config.json", "{}"}, {"chat_template.jinja", "t"}});
+  const bool is_mirror = GENERATE(false, true);
+  front_fault = [&](const Request&, Reply& reply) {
+    if (is_mirror) reply.headers.erase("X-Error-Code");
+  };
+  open();
+  front_fault = [](const Request&, Reply& reply) { reply = {400}; };
+  const Variable offline("HF_HUB_OFFLINE", GENERATE("0", "1"));
+  const auto tokenizer = [&] { return open_run("org/m").tokenizer(); };
+  CHECK(tokenizer() == snapshot / "tokenizer.json");
+
+  SECTION("as the hub did") {
+    const std::string name = GENERATE("tokenizer.json", "tokenizer_config.json", "chat_template.jinja");
+    fs::remove(snapshot / name);
+    CHECK_THAT(refusal_of(tokenizer), mentions("lacks " + name + ", which org/m may have"));
+    CHECK(open_run("org/m").config().size("n") == 1);
+  }
+  SECTION("or the traces of a download of everything") {
+    fs::remove_all(folder / ".no_exist");
+    fs::remove_all(folder / ".not_found");
+    CHECK_THAT(refusal_of(tokenizer), mentions("lacks special_tokens_map.json, generation_config.json, which"));
+    scratch.write(snapshot / ".gitattributes", "");
+    CHECK_NOTHROW(tokenizer());
+    scratch.write(folder / "trees" / (std::string(kFirst) + ".json"), R"({"files": {"generation_config.json": {}}})");
+    CHECK_THAT(refusal_of(tokenizer), mentions("lacks generation_config.json, which"));
+  }
 }
 
 TEST_CASE_METHOD(Hub, "hub: runs that start together download once") {

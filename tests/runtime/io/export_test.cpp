@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "runtime/formats/json.h"
+#include "runtime/hub/export_folder.h"
 #include "runtime/hub/model_folder.h"
 #include "tests/runtime/io/refusal.h"
 #include "tests/support/catch.h"
@@ -20,6 +21,7 @@ using Names = std::set<std::string>;
 Names files_in(const Path& folder) {
   Names names;
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  names.erase(kExportListFile);
   return names;
 }
 
@@ -211,6 +213,38 @@ TEST_CASE_METHOD(Folders, "export: RoPE scaling from the run file extends max_po
   const std::string scaled = R"({"max_position_embeddings": 2048, "rope_theta": 1e4, "rope_scaling":
       {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "original_max_position_embeddings": 256}})";
   CHECK(exported("config.json", yarn, scaled) == config);
+}
+
+TEST_CASE_METHOD(Folders, "export: a new max_position_embeddings does not become the original length") {
+  const std::string keys =
+      "model.rope_scaling = {rope_type = 'yarn', factor = 4.0}\nmodel.max_position_embeddings = 128";
+  const std::string stored = R"({"max_position_embeddings": 32, "rope_parameters": {"rope_theta": 1e4}})";
+  CHECK(open(keys, stored).config().size("rope_parameters.original_max_position_embeddings") == 32);
+  const Json config = exported("config.json", keys, stored);
+  CHECK(config["max_position_embeddings"] == 128);
+  CHECK(config["rope_parameters"]["original_max_position_embeddings"] == 32);
+  CHECK(config["rope_scaling"]["original_max_position_embeddings"] == 32);
+
+  const std::string dynamic = "model.rope_scaling = {rope_type = 'dynamic', factor = 4.0}";
+  CHECK(exported("config.json", dynamic, stored)["max_position_embeddings"] == 32);
+  CHECK(exported("config.json", "model.rope_scaling.rope_type = 'default'", config.dump())["rope_scaling"] ==
+        Json{{"rope_type", "default"}});
+}
+
+TEST_CASE_METHOD(Folders, "export: keys that the run did not change stay as they were written") {
+  const std::string stored = GENERATE(
+      R"({"rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 1000000},
+                              "sliding_attention": {"rope_type": "default", "rope_theta": 10000}}})",
+      R"({"rope_theta": 1000000, "rope_local_base_freq": 10000, "rope_scaling": {"type": "linear", "factor": 8}})",
+      R"({"rope_theta": 100000, "rope_scaling": null, "mine": {"b": [1, 2.0, null]}})");
+  Json expected = Json::parse(stored);
+  expected.update({{"n", 1}, {"dtype", "float32"}, {"torch_dtype", "float32"}});
+  CHECK(exported("config.json", "model.n = 1", stored).dump() == expected.dump());
+
+  if (!expected.contains("rope_parameters")) return;
+  Json changed = exported("config.json", "model.n = 1\nmodel.rope_parameters.full_attention.factor = 16", stored);
+  expected["rope_parameters"]["full_attention"]["factor"] = 16;
+  CHECK(changed == expected);
 }
 
 TEST_CASE_METHOD(Folders, "export: an adapter is in PEFT's format, with the config that it was trained under") {

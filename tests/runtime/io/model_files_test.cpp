@@ -164,7 +164,7 @@ TEST_CASE("weights saved by transformers are read by name and checked by shape")
              mentions("model.safetensors: there is no tensor \"lm_head.weight\""));
 }
 
-TEST_CASE("the index decides which shard holds a weight, and an export leaves none of it behind") {
+TEST_CASE("the index decides which shard holds a weight, and an export moves it out of its way") {
   const TemporaryFolder folder;
   const ModelFolder model = open_model(folder, "{}");
   const Path m = folder / "m";
@@ -186,8 +186,8 @@ TEST_CASE("the index decides which shard holds a weight, and an export leaves no
   CHECK(read_scalar(m, "w") == 5);
   CHECK(Safetensors(m / "model.safetensors").at("w").dtype == "BF16");
   CHECK(contents_of(m / "tokenizer.json") == "vocabulary");
-  CHECK(std::distance(std::filesystem::directory_iterator(m), {}) == 3);
-  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 2);
+  CHECK(!exists(m / "model.safetensors.index.json"));
+  CHECK(exists(folder / "replaced/1/m/model.safetensors.index.json"));
 }
 
 TEST_CASE("an index cannot name a file outside its folder") {
@@ -219,8 +219,11 @@ TEST_CASE("plain RoPE is exported without scaling") {
   const TemporaryFolder folder;
   const Json exported = export_config(open_model(folder, R"({"rope_theta": 5e5, "rope_scaling": null})"), folder);
   CHECK(exported["rope_theta"] == 5e5);
-  CHECK(exported["rope_parameters"] == Json{{"rope_theta", 5e5}, {"rope_type", "default"}});
-  CHECK(!exported.contains("rope_scaling"));
+  CHECK(exported.at("rope_scaling").is_null());
+  // transformers 4 would take the default theta.
+  const Json modern = export_config(open_model(folder, R"({"rope_parameters": {"rope_theta": 5e5}})"), folder);
+  CHECK(modern["rope_theta"] == 5e5);
+  CHECK(!modern.contains("rope_scaling"));
 }
 
 TEST_CASE("[model] keys lie over config.json and keep their place") {
