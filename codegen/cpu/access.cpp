@@ -33,10 +33,14 @@ class Accessor {
     return emit_branch(b_, at.whole, at_once, otherwise)[0];
   }
 
-  void write(const Site& site, Value* value) const {
-    const Located at = locate(site);
+  /// `mask` may be null.
+  void write(const Site& site, Value* value, Value* mask) const {
+    Located at = locate(site);
+    if (mask && !site.lanes) at.whole = b_.CreateAnd(at.whole, mask);
     const auto at_once = [&]() -> LlvmValues {
-      if (in_.op == Opcode::store) {
+      if (mask && site.lanes) {
+        b_.CreateMaskedStore(value, at.address, alignment_, mask);
+      } else if (in_.op == Opcode::store) {
         b_.CreateAlignedStore(value, at.address, alignment_);
       } else {
         const auto add = is_float(type_.dtype) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add;
@@ -47,7 +51,11 @@ class Accessor {
     const auto otherwise = [&]() -> LlvmValues {
       if (!site.lanes) return {};
       b_.CreateAlignedStore(value, p_.spare_vector, alignment_);
-      for_each_lane(site, [&](const Site& one, Value* lane) { write(one, b_.CreateLoad(element_, lane)); });
+      for_each_lane(site, [&](const Site& one, Value* lane) {
+        Value* wanted =
+            mask ? b_.CreateExtractElement(mask, b_.CreateSub(one.index[site.axis], site.index[site.axis])) : nullptr;
+        write(one, b_.CreateLoad(element_, lane), wanted);
+      });
       return {};
     };
     emit_branch(b_, at.whole, at_once, otherwise);
@@ -138,7 +146,9 @@ Value* emit_load(const Program& program, const tile::Instruction& load, const Si
 }
 
 void emit_write(const Program& program, const tile::Instruction& write, const Site& site, Value* vector) {
-  Accessor(program, write).write(site, moves_bf16(program, write) ? narrow_bf16(program.builder, vector) : vector);
+  Value* mask = is_masked(write) ? program.evaluate(write.operands[tile::kMask], site) : nullptr;
+  if (moves_bf16(program, write)) vector = narrow_bf16(program.builder, vector);
+  Accessor(program, write).write(site, vector, mask);
 }
 
 }  // namespace autosp::codegen::cpu

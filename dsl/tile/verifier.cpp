@@ -29,7 +29,9 @@ bool is_number(DType type) { return is_integer(type) || type == DType::f32; }
 
 Need need(bool holds, const char* what, const char* way_out = nullptr) { return holds ? Need() : Lack{what, way_out}; }
 
-size_t operand_count(Opcode op) {
+size_t operand_count(const Instruction& instruction) {
+  const Opcode op = instruction.op;
+  if (is_masked(instruction)) return 5;
   if (op <= Opcode::iota) return 0;
   if (op >= Opcode::add && op <= Opcode::ne) return 2;
   if (op == Opcode::fma || op == Opcode::select || op == Opcode::dot || op == Opcode::load) return 3;
@@ -104,6 +106,9 @@ Need check_access(const Kernel& kernel, const Instruction& access, const Types& 
   if (is_integer(moved.dtype) && !is_whole(access.real, moved.dtype)) {
     return Lack{"a fill that the buffer's integers can hold", "Give a whole number in their range"};
   }
+  if (is_masked(access) && in[kMask] != Type{DType::boolean, moved.extent}) {
+    return Lack{"a boolean mask", "Make the mask a comparison, as in x != 0"};
+  }
   if (in[kOffset] != Type{DType::i64, {}}) return Lack{"an i64 offset"};
   if (in[kRow].dtype != DType::i32 || in[kCol].dtype != DType::i32) return Lack{"an origin in i32", "Cast it"};
   return need((in[kRow] == kIndex || in[kRow].extent == Extent{moved.extent.rows, 1}) && in[kCol] == kIndex,
@@ -133,7 +138,7 @@ Need check_loop(const Kernel& kernel, const Instruction& loop, const Types& in) 
 Need check_instruction(const Kernel& kernel, const Instruction& instruction, const Types& in) {
   const Opcode op = instruction.op;
   if (op == Opcode::loop) return check_loop(kernel, instruction, in);
-  if (in.size() != operand_count(op) || instruction.results.size() != (has_effect(op) ? 0 : 1)) {
+  if (in.size() != operand_count(instruction) || instruction.results.size() != (has_effect(op) ? 0 : 1)) {
     return Lack{"another number of operands or results"};
   }
   if (writes_memory(op)) return check_access(kernel, instruction, in, in[kStored]);

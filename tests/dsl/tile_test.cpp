@@ -83,6 +83,7 @@ TEST_CASE("typical mistakes in a kernel come with the author's line and a way ou
   refuses([] { kInput.load({program_id(0) * 0.5, 0}, {16, 8}); }, "an origin in i32, but was given f32", "Cast it");
   refuses([] { View(0, DType::i32, {8, 8}).load({0, 0}, {8, 8}, -INFINITY); }, "a fill that", "a whole number");
   refuses([&] { kInput.atomic_add({0, 0}, x()); }, "a buffer of f32 or i32", "convert it in another kernel");
+  refuses([&] { kOutput.store({0, 0}, x(), rows()); }, "a boolean mask", "Make the mask a comparison");
   refuses([&] { kInput[rows()]; }, "an index is an integer scalar", "load with a column of row numbers");
   refuses([] { kInput[64]; }, "has no entry 64", "from 0 to 63");
   refuses([] { kInput.dim(2); }, "has no axis 2", "count from 0");

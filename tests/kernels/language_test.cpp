@@ -108,6 +108,46 @@ TEST_CASE("a branch runs one arm, and carries what it assigns", "[kernels]") {
   check_on_devices(routine, {{1, 2, -1, 3, -2, -3, 4, 0}}, {{10, 20, -10, 30, -102, -103, 40, 0}, {4, -1, -1, -1}});
 }
 
+// The simulator reports a race if two programs so much as touch one element.
+TEST_CASE("programs share a tile through masks, and write nothing else", "[kernels]") {
+  const DType type = GENERATE(DType::f32, DType::bf16, DType::i64);
+  constexpr int64_t kRows = 13, kCols = 72;
+  constexpr Extent kTile{16, 128};
+  Routine routine;
+  const auto matrix = [&](DType of) { return routine.buffer(of, {kRows, kCols}); };
+  const View by_element = matrix(type), by_row = matrix(type), by_column = matrix(type), whole = matrix(type);
+  const View scattered = matrix(type), sums = matrix(DType::i32);
+  routine.launch("shares", {{2, 1, 1}}, [&] {
+    const Tile own = program_id(0);
+    const Tile row = iota({kTile.rows, 1}, 0), col = iota({1, kTile.cols}, 1);
+    const Tile value = row + col + 100 * own;
+    by_element.store({0, 0}, value, (row + col) % 3 == own);
+    by_row.store({0, 0}, value, row % 3 == own);
+    by_column.permute({1, 0}).store({0, 0}, transpose(value), transpose(col % 3 == own));
+    whole.store({0, 0}, value, own == 1);
+    scattered.store({kRows - 1 - row, 0}, own, (row + col) % 3 == own);
+    sums.atomic_add({0, 0}, value, col % 3 <= own);
+  });
+  Buffers expected(6);
+  for (int row = 0; row < kRows; ++row) {
+    for (int col = 0; col < kCols; ++col) {
+      const auto from = [&](int owner) { return owner == 2 ? 7 : row + col + 100 * owner; };
+      const int mirrored = (kRows - 1 - row + col) % 3;
+      size_t next = 0;
+      for (const int x : {from((row + col) % 3), from(row % 3), from(col % 3), from(1), mirrored == 2 ? 7 : mirrored,
+                          7 + (col % 3 == 0 ? from(0) : 0) + (col % 3 <= 1 ? from(1) : 0)}) {
+        expected[next++].push_back(x);
+      }
+    }
+  }
+  const Buffers before(6, Numbers(kRows * kCols, 7));
+  CHECK(distance(interpret(routine, before), expected) == 0);
+  for (const TestDevice& device : test_devices()) {
+    CAPTURE(device.name, name_of(type));
+    CHECK(distance(run(device, routine, before), expected) == 0);
+  }
+}
+
 TEST_CASE("integers wrap around, even where their range is known", "[kernels]") {
   Routine routine;
   routine.launch("wraps", {}, [&] { report(routine, maximum(iota({1, 4}, 1) * (1 << 30), 0)); });

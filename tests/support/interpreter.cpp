@@ -180,6 +180,7 @@ class Interpreter {
     const DType dtype = kernel_.types[in.operands[kStored]].dtype;
     for (int64_t i = 0; i < value.rows; ++i) {
       for (int64_t j = 0; j < value.cols; ++j) {
+        if (is_masked(in) && operand(in, kMask).at(i, j) == 0) continue;
         double* place = locate(in, i, j);
         if (place) *place = in.op == Opcode::store ? value.at(i, j) : round_to(dtype, *place + value.at(i, j));
       }

@@ -166,11 +166,15 @@ class Generator {
     const View view = any_view();
     const Tile row = any_index();
     const Tile col = any_index();
-    view.store({row, col}, below(8) == 0 ? scalar(column_min(row_max(x))) : x);
+    const Tile value = below(8) == 0 ? scalar(column_min(row_max(x))) : x;
+    below(3) == 0 ? view.store({row, col}, value, mask_for(x.extent())) : view.store({row, col}, value);
     if (below(3) != 0) return;
     const View sums = any_view(kReadable, 2);
-    sums.atomic_add({cast(tile_of({x.extent().rows, 1}), DType::i32), col}, x);
+    const Tile rows = cast(tile_of({x.extent().rows, 1}), DType::i32);
+    below(3) == 0 ? sums.atomic_add({rows, col}, x, mask_for(x.extent())) : sums.atomic_add({rows, col}, x);
   }
+
+  Tile mask_for(Extent extent) { return operand_for(extent) + 0 > 0; }
 
   /// Neither is ever heard from, but both pass through the compiler.
   void emit_messages(const Tile& x) {

@@ -146,8 +146,11 @@ void emit_store(Thread& thread, const Step& step) {
   access.for_each_piece([&](const Piece& piece) {
     LlvmValues operands = thread.pack(thread.gather(value, piece.first, access.vector()));
     operands.insert(operands.begin(), piece.base);
-    run_if(thread, thread.builder.CreateAnd(piece.in_bounds, owns),
-           fmt::format("{} [$0+{}], {};", name, piece.immediate, registers), {}, operands);
+    llvm::Value* writes = thread.builder.CreateAnd(piece.in_bounds, owns);
+    if (step.operands.size() > tile::kMask) {
+      writes = thread.builder.CreateAnd(thread.at(step.operands[tile::kMask], piece.first), writes);
+    }
+    run_if(thread, writes, fmt::format("{} [$0+{}], {};", name, piece.immediate, registers), {}, operands);
   });
 }
 

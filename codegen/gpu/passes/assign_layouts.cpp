@@ -22,6 +22,7 @@ class Assigner {
     walk(kernel_.body, [&](const Instruction& in) {
       if (in.op != Opcode::loop && !in.results.empty()) out_.definitions[in.result()] = &in;
       if (is_access(in.op)) out_.footprints[&in] = footprint_of(kernel_, facts, in);
+      if (is_masked(in)) narrow_to_mask(in);
     });
     walk(kernel_.body, [&](const Instruction& in) { stage_loads(in); });
     walk(kernel_.body, [&](const Instruction& in) { classify(in); });
@@ -48,6 +49,13 @@ class Assigner {
   Value before(Opcode op, Value value) const {
     const Instruction* in = out_.definitions[value];
     return in && in->op == op ? before(op, in->operands[0]) : value;
+  }
+
+  /// An instruction has one predicate, so it moves several elements only if they share their element of the mask.
+  void narrow_to_mask(const Instruction& write) {
+    Footprint& footprint = out_.footprints[&write];
+    const Extent mask = extent(before(Opcode::broadcast, write.operands[kMask]));
+    if ((footprint.axis == 0 ? mask.rows : mask.cols) > 1) footprint.width = 1;
   }
 
   /// Loads go to shared memory if a dot takes them, or if a pipelined loop could fetch them ahead.
@@ -101,7 +109,9 @@ class Assigner {
         }
       }
     } else if (is_access(in.op)) {
-      if (before(Opcode::broadcast, moved_by(in)) == moved_by(in)) link(moved_by(in), in.operands[kRow]);
+      if (before(Opcode::broadcast, moved_by(in)) != moved_by(in)) return;
+      link(moved_by(in), in.operands[kRow]);
+      if (is_masked(in)) link(moved_by(in), in.operands[kMask]);
     } else if (in.op == Opcode::dot) {
       link(in.result(), in.operands[2]);
     } else if (in.op != Opcode::broadcast && !has_effect(in.op)) {
@@ -193,6 +203,7 @@ class Assigner {
       const Layout layout = follows_wgmma ? footprint.in_panels(kernel_.warps) : footprint.coalesced(kernel_.warps);
       spread(moved_by(*in), layout);
       spread(in->operands[kRow], layout);
+      if (is_masked(*in)) spread(in->operands[kMask], layout);
     }
   }
 
