@@ -5,25 +5,50 @@
 #include <cmath>
 #include <map>
 #include <sstream>
+#include <utility>
 
 #include <toml++/toml.h>
 
 #include "dsl/support/check.h"
+#include "runtime/config/toml_depth.h"
+#include "runtime/formats/sizes.h"
+#include "runtime/formats/text.h"
 
 namespace autosp {
 namespace {
 
 constexpr const char* kCommandLine = "command line";
 
-Json to_json(const toml::node& node) {
-  return node.visit([]<class Node>(const Node& value) -> Json {
+/// Real run files nest three deep, and have a few hundred bytes.
+constexpr size_t kDeepestNesting = 32;
+constexpr int64_t kLargestText = 1 << 20;
+/// Each value is known by its whole key, so a long one would be copied for all that lie under it.
+constexpr size_t kLongestKey = 256;
+
+[[noreturn]] void refuse_nesting(const std::string& place) {
+  input_error("{}: keys, tables and lists are nested more than {} deep", place, kDeepestNesting);
+}
+
+/// Any dot in a key makes a table of config.json, even one in quotes.
+void check_key(const std::string& key, const std::string& place) {
+  if (std::cmp_greater(std::ranges::count(key, '.'), kDeepestNesting)) refuse_nesting(place);
+  if (key.size() <= kLongestKey) return;
+  input_error("{}: the key {}... has {} bytes, with its tables' names; the limit is {}", place,
+              printable(key.substr(0, 40)), key.size(), kLongestKey);
+}
+
+Json to_json(const toml::node& node, const std::string& key, const std::string& place) {
+  check_key(key, place);
+  return node.visit([&]<class Node>(const Node& value) -> Json {
     if constexpr (toml::is_table<Node>) {
       Json object = Json::object();
-      for (const auto& [key, element] : value) object[std::string(key.str())] = to_json(element);
+      for (const auto& [name, element] : value) {
+        object[std::string(name.str())] = to_json(element, fmt::format("{}.{}", key, name.str()), place);
+      }
       return object;
     } else if constexpr (toml::is_array<Node>) {
       Json list = Json::array();
-      for (const toml::node& element : value) list.push_back(to_json(element));
+      for (const toml::node& element : value) list.push_back(to_json(element, key, place));
       return list;
     } else if constexpr (toml::is_string<Node> || toml::is_number<Node> || toml::is_boolean<Node>) {
       return value.get();
@@ -37,7 +62,8 @@ using Leaves = std::vector<std::pair<std::string, const toml::node*>>;
 
 void collect_leaves(const std::string& key, const toml::node& node, Leaves& leaves) {
   const toml::table* table = node.as_table();
-  if (!table || table->empty()) {
+  // A key that is too long is refused as a leaf, where its place is known.
+  if (!table || table->empty() || key.size() > kLongestKey) {
     leaves.emplace_back(key, &node);
     return;
   }
@@ -61,6 +87,13 @@ std::string_view syntax_hint(std::string_view line) {
 }
 
 std::vector<Setting> from_file(const Path& file, const std::string& text) {
+  if (std::ssize(text) > kLargestText) {
+    input_error("{}: the file has {}; the limit for a run file is {}", file.string(), format_size(std::ssize(text)),
+                format_size(kLargestText));
+  }
+  if (const auto at = find_deep_nesting(text, kDeepestNesting)) {
+    refuse_nesting(fmt::format("{}:{}", file.string(), line_at(text, *at)));
+  }
   toml::table root;
   try {
     root = toml::parse(text);
@@ -75,7 +108,8 @@ std::vector<Setting> from_file(const Path& file, const std::string& text) {
   std::multimap<int64_t, Setting> by_line;
   for (const auto& [key, node] : leaves) {
     const int64_t line = node->source().begin.line;
-    by_line.emplace(line, Setting{key, to_json(*node), fmt::format("{}:{}", file.string(), line), file.parent_path()});
+    const std::string place = fmt::format("{}:{}", file.string(), line);
+    by_line.emplace(line, Setting{key, to_json(*node, key, place), place, file.parent_path()});
   }
   std::vector<Setting> settings;
   for (auto& [line, setting] : by_line) settings.push_back(std::move(setting));
@@ -98,16 +132,23 @@ std::vector<Setting> from_argument(const std::string& argument) {
   }
   const std::string key = argument.substr(2, equals - 2);
   const std::string text = argument.substr(equals + 1);
+  check_key(key, kCommandLine);
+  if (std::ssize(text) > kLargestText) {
+    input_error("{}: {} is given {}; the limit is {}", kCommandLine, key, format_size(std::ssize(text)),
+                format_size(kLargestText));
+  }
+  const std::string line = "value = " + text;
+  if (find_deep_nesting(line, kDeepestNesting)) refuse_nesting(fmt::format("{}: {}", kCommandLine, key));
   toml::table parsed;
   try {
-    parsed = toml::parse("value = " + text);
+    parsed = toml::parse(line);
   } catch (const toml::parse_error&) {
     return {{key, unquoted_value(text), kCommandLine, {}, text}};
   }
   Leaves leaves;
   collect_leaves(key, parsed.at("value"), leaves);
   std::vector<Setting> settings;
-  for (const auto& [name, node] : leaves) settings.push_back({name, to_json(*node), kCommandLine});
+  for (const auto& [name, node] : leaves) settings.push_back({name, to_json(*node, name, kCommandLine), kCommandLine});
   if (!parsed.at("value").is_table()) settings.front().typed = text;
   return settings;
 }

@@ -157,6 +157,38 @@ TEST_CASE("a run file must give a model and a length") {
   CHECK_THAT(refusal_of([&] { read_run_file(file); }), mentions(message));
 }
 
+TEST_CASE("a run file and the command line have limits on nesting and size") {
+  const auto repeated = [](const std::string& part, int count) {
+    std::string text;
+    while (count-- > 0) text += part;
+    return text;
+  };
+  const TemporaryFolder folder;
+  const auto refusal = [&](const std::string& added, const std::vector<std::string>& overrides = {}) {
+    return refusal_of([&] { read_run_file(folder.write("a.toml", added + "\n" + kLeast), overrides); });
+  };
+  const std::string dotted = repeated("a.", 50'000) + "a";
+  const std::string too_deep = "keys, tables and lists are nested more than 32 deep";
+  for (const std::string& line : {dotted + " = 1", "[" + dotted + "]", "[[" + dotted + "]]", "'" + dotted + "' = 1"}) {
+    CHECK_THAT(refusal(line), mentions("a.toml:1: " + too_deep));
+  }
+  CHECK_THAT(refusal("", {"--model." + dotted + "=1"}), mentions("command line: " + too_deep));
+  for (const std::string& value :
+       {repeated("[", 50'000), repeated("{a = ", 50'000), "{" + dotted + " = 1}", repeated("[{a.b.c = ", 20),
+        R"([ "\"", '\', """a"""", {b = 1, )" + dotted + " = 1}]"}) {
+    CHECK_THAT(refusal("x = " + value), mentions("a.toml:1: " + too_deep));
+    CHECK_THAT(refusal("", {"--model.x=" + value}), mentions("command line: model.x: " + too_deep));
+  }
+  CHECK_THAT(refusal(repeated("a", 300) + ".b = 1"), mentions("a.toml:1: the key aaa") && mentions("limit is 256"));
+  CHECK_THAT(refusal("#" + repeated("a", 1 << 20)), mentions("the limit for a run file is 1.00 MiB"));
+
+  // Dots and brackets in values and comments are not nesting.
+  const std::string path = repeated("../[", 40);
+  const std::string added =
+      "output.dir = '" + path + "'  # " + path + "\neval.files = [" + repeated("'a.b', ", 40) + "]\n";
+  CHECK_NOTHROW(read_run_file(folder.write("a.toml", added + kLeast), {"--data.files=" + repeated("../", 40) + "a"}));
+}
+
 TEST_CASE("learning rates follow transformers' schedules") {
   // From get_scheduler(name, optimizer, num_warmup_steps=2, num_training_steps=6) at a learning rate of 2.
   const auto [schedule, rates] = GENERATE(table<std::string, std::vector<double>>({
