@@ -17,6 +17,7 @@
 #include "runtime/config/settings.h"
 #include "runtime/config/spelling.h"
 #include "runtime/data/text_codec.h"
+#include "runtime/train/frozen_head.h"
 #include "runtime/train/model_io.h"
 
 namespace autosp {
@@ -85,6 +86,7 @@ struct Training::State {
         exporter(run, model, plan, initial),
         trainer(run, plan, initial, executor_options(run, plan, false, stderr)) {
     if (data) run.training.steps = data->steps();
+    if (data) require_learnable_targets(run, model.config(), plan, initial, *data);
   }
 
   const codegen::Weight& find(const char* caller, const std::string& name) const {

@@ -10,6 +10,7 @@
 #include "runtime/formats/counted.h"
 #include "runtime/formats/sizes.h"
 #include "runtime/formats/text.h"
+#include "runtime/train/frozen_head.h"
 #include "runtime/train/identity.h"
 #include "runtime/train/model_io.h"
 #include "runtime/train/run_folder.h"
@@ -47,6 +48,7 @@ int train(const RunFile& given, std::FILE* out, const TrainRequest& request) {
   std::optional<Dataset> held_out;
   if (!run.eval.files.empty()) held_out.emplace(run, codec, plan.vocabulary, Dataset::Use::evaluation);
   const WeightSource source = initial_weights(run, model, plan, out);
+  require_learnable_targets(run, config, plan, source, data);
   const auto steps_for = [&](int64_t shift) { return data.shifted(shift).steps(); };
   RunFolder folder(run, identify_run(run, model, plan, source, data), state_shapes(plan), steps_for, request.start,
                    out);
