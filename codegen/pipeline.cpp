@@ -6,6 +6,7 @@
 #include "codegen/passes/check_model.h"
 #include "codegen/passes/differentiate.h"
 #include "codegen/passes/fuse.h"
+#include "codegen/passes/other_sizes.h"
 #include "codegen/passes/schedule.h"
 #include "codegen/passes/tiling.h"
 #include "codegen/program/lower.h"
@@ -57,9 +58,7 @@ Compiler::Compiler(Problem problem)
     : problem_(std::move(problem)),
       model_(problem_.main_tracer()(std::max<int64_t>(problem_.batch, 2), std::max<int64_t>(problem_.length, 2))),
       library_(problem_.target) {
-  check_model(model_, std::max<int64_t>(problem_.length, 2), [&] {
-    return problem_.main_tracer()(2 * std::max<int64_t>(problem_.batch, 2), 2 * std::max<int64_t>(problem_.length, 2));
-  });
+  check_model(model_, problem_.main_tracer());
 }
 
 Sharded Compiler::shard_forward(Graph graph, bool train, const Choices& choices, const PassObserver& after) const {
@@ -87,6 +86,7 @@ std::unique_ptr<Compiler::Front> Compiler::run_front(const Choices& choices, con
   const CompiledStep shape = shape_for(choices);
   auto front = std::make_unique<Front>();
   Graph forward = problem_.main_tracer()(shape.batch, shape.length);
+  require_same_model(model_, forward);
   front->weights = weights_of(forward);
   front->sharded = shard_forward(std::move(forward), problem_.training != nullptr, choices, after);
   front->recomputer = std::make_unique<Recomputer>(front->sharded.graph, CostModel(problem_.target));

@@ -8,7 +8,7 @@ namespace autosp::codegen {
 
 /// Refuses, at the user's line, a forward graph that has nothing to train or whose result would depend on the plan:
 /// plans pad the batch and the length, and divide the batch. Both must be at least 2 here, or they could not be told
-/// apart. `trace_larger` gives the same model with more of both, which shows what was computed from them.
-void check_model(const Graph& graph, int64_t length, const std::function<Graph()>& trace_larger);
+/// apart. `trace` gives the same model at other sizes, which shows what follows from them.
+void check_model(const Graph& graph, const std::function<Graph(int64_t batch, int64_t length)>& trace);
 
 }  // namespace autosp::codegen

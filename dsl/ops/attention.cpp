@@ -9,6 +9,7 @@
 
 #include "dsl/ops/dropout.h"
 #include "dsl/ops/ops.h"
+#include "dsl/ops/positions.h"
 #include "dsl/ops/score_function.h"
 
 namespace autosp {
@@ -112,7 +113,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor
     if (!holds) reject("attention", {q, k, v, positions}, cause, where);
   };
   require(q.shape().size() == 4 && k.shape().size() == 4, "q, k and v must be [batch, seq, heads, size]");
-  require_positions("attention", q, positions, where);
+  const Tensor counted = counting_positions("attention", q, positions, where);
   const int64_t groups = k.dim(2);
   const int64_t size = q.dim(3);
   require(q.dim(2) % groups == 0, fmt::format("{} query heads cannot share {} key heads evenly", q.dim(2), groups));
@@ -126,7 +127,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor
   const DType dtype = std::min({q.dtype(), k.dtype(), v.dtype()});
   const Shape grouped{q.dim(0), q.dim(1), groups, q.dim(2) / groups, size};
   std::vector inputs{reshape(cast(q, dtype, where), grouped, where), cast(k, dtype, where), cast(v, dtype, where),
-                     positions};
+                     counted};
   Attributes attributes{{"scale", options.scale.value_or(1 / std::sqrt(static_cast<double>(size)))},
                         {"window", options.window}};
   std::vector<int64_t> tables;
@@ -141,11 +142,11 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor
     attributes["dropout"] = options.dropout;
   }
   if (options.lookahead > 0) {
-    add_table(TableBy::key, positions);
+    add_table(TableBy::key, counted);
     attributes["lookahead"] = options.lookahead;
   }
   if (options.score || options.mask) {
-    const TracedScore traced = trace_score(options, positions, q.dim(2), where);
+    const TracedScore traced = trace_score(options, counted, q.dim(2), where);
     for (const auto& [by, table] : traced.tables) add_table(by, table);
     attributes["function"] = traced.graph;
   }

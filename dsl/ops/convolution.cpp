@@ -8,6 +8,7 @@
 #include "dsl/graph/block.h"
 #include "dsl/kernels/blocks.h"
 #include "dsl/ops/ops.h"
+#include "dsl/ops/positions.h"
 #include "dsl/support/numbers.h"
 
 namespace autosp {
@@ -155,7 +156,7 @@ const Op kConvolution{.name = "causal_conv",
 
 Tensor shift(const Tensor& x, int64_t steps, const Tensor& positions, double fill, Where where) {
   const OneLine line(where);
-  require_positions("shift", x, positions, where);
+  const Tensor counted = counting_positions("shift", x, positions, where);
   if (!is_float(x.dtype()) && !(fill == std::floor(fill) && std::abs(fill) <= INT32_MAX)) {
     reject("shift", {x}, fmt::format("i32 cannot hold the fill {}; use cast(x, DType::f32)", fill), where);
   }
@@ -163,13 +164,13 @@ Tensor shift(const Tensor& x, int64_t steps, const Tensor& positions, double fil
   const int64_t length = x.dim(1);
   const Tensor tokens = reshape(x, {x.dim(0), length, -1});
   const Attributes attributes{{"reach", -std::clamp(steps, -length, length)}, {"fill", fill}};
-  return reshape(emit(kShift, {tokens, positions}, type_of(tokens), attributes), x.shape());
+  return reshape(emit(kShift, {tokens, counted}, type_of(tokens), attributes), x.shape());
 }
 
 Tensor causal_conv(const Tensor& x, const Tensor& weight, const Tensor& positions, Where where) {
   const OneLine line(where);
   require_floats("causal_conv", {x, weight}, where);
-  require_positions("causal_conv", x, positions, where);
+  const Tensor counted = counting_positions("causal_conv", x, positions, where);
   if (x.shape().size() != 3 || weight.shape().size() != 2 || weight.dim(0) != x.dim(2)) {
     reject("causal_conv", {x, weight},
            "x must be [batch, seq, channels] and the weight [channels, width]. For a Conv1d's, use squeeze(weight, 1)",
@@ -177,7 +178,7 @@ Tensor causal_conv(const Tensor& x, const Tensor& weight, const Tensor& position
   }
   const Tensor taps = transpose(weight, 0, 1);
   if (taps.dim(0) == 1) return x * taps;
-  return emit(kConvolution, {x, positions, taps}, {std::max(x.dtype(), weight.dtype()), x.shape()},
+  return emit(kConvolution, {x, counted, taps}, {std::max(x.dtype(), weight.dtype()), x.shape()},
               {{"reach", 1 - taps.dim(0)}});
 }
 

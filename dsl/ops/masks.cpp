@@ -31,6 +31,22 @@ Tensor compare(const Op& op, const Operand& a, const Operand& b) {
 const Op kAnd = pointwise("and", [](const Block& x) { return Tiles{x.input(0) & x.input(1)}; }, nullptr);
 const Op kOr = pointwise("or", [](const Block& x) { return Tiles{x.input(0) | x.input(1)}; }, nullptr);
 
+bool is_mask(const Operand& x) {
+  const Builder& builder = Builder::current(x.where);
+  const Node* source = x.tensor ? builder.producer_of(*x.tensor) : nullptr;
+  if (source && (source->op == &kAnd || source->op == &kOr)) return is_mask(builder.tensor(source->inputs[1]));
+  return source && is_comparison(*source->op);
+}
+
+/// C++ reads `a < x < b` as `(a < x) < b`, which compares a mask's 0 or 1. A number that tells those two apart, as in
+/// `mask > 0`, and another mask are meant as they are written.
+template <class Holds>
+void refuse_chain(const Operand& left, const Operand& right) {
+  if (!is_mask(left)) return;
+  if (right.tensor ? is_mask(right) : Holds()(0, right.number) != Holds()(1, right.number)) return;
+  reject("comparison", {*left.tensor}, "comparisons do not chain; write a < x < b as (a < x) & (x < b)", left.where);
+}
+
 Tile modulo(const Block& x) {
   const Tile rest = x.input(0) % x.input(1);
   return tile::where(rest < 0, rest + x.input(1), rest);
@@ -82,10 +98,24 @@ const Op kMaximum = extreme<true>("maximum");
 
 }  // namespace
 
-Tensor operator<(const Operand& a, const Operand& b) { return compare(kLess, a, b); }
-Tensor operator<=(const Operand& a, const Operand& b) { return compare(kAtMost, a, b); }
-Tensor operator>(const Operand& a, const Operand& b) { return compare(kLess, b, a); }
-Tensor operator>=(const Operand& a, const Operand& b) { return compare(kAtMost, b, a); }
+bool is_comparison(const Op& op) { return &op == &kLess || &op == &kAtMost || &op == &kEqual || &op == &kUnequal; }
+
+Tensor operator<(const Operand& a, const Operand& b) {
+  refuse_chain<std::less<>>(a, b);
+  return compare(kLess, a, b);
+}
+Tensor operator<=(const Operand& a, const Operand& b) {
+  refuse_chain<std::less_equal<>>(a, b);
+  return compare(kAtMost, a, b);
+}
+Tensor operator>(const Operand& a, const Operand& b) {
+  refuse_chain<std::greater<>>(a, b);
+  return compare(kLess, b, a);
+}
+Tensor operator>=(const Operand& a, const Operand& b) {
+  refuse_chain<std::greater_equal<>>(a, b);
+  return compare(kAtMost, b, a);
+}
 Tensor operator==(const Operand& a, const Operand& b) { return compare(kEqual, a, b); }
 Tensor operator!=(const Operand& a, const Operand& b) { return compare(kUnequal, a, b); }
 Tensor operator!(const Operand& mask) { return compare(kEqual, mask, 0); }

@@ -233,6 +233,14 @@ Gradients unbroadcast(const Backward& b, const std::vector<Tensor>& full) {
   return gradients;
 }
 
+bool stops_gradient(const Node& node) {
+  for (const auto& [key, attribute] : node.attributes) {
+    const auto* function = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+    if (function && std::ranges::count((*function)->nodes, &kStopGradient, &Node::op) > 0) return true;
+  }
+  return node.op->gradient == no_gradient;
+}
+
 Tile as_stored(const Block& block, size_t i) {
   const Tile x = block.input(i);
   return block.call.input(i).dtype == DType::bf16 ? tile::cast(tile::cast(x, DType::bf16), DType::f32) : x;

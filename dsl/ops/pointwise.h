@@ -34,6 +34,11 @@ Tensor apply(const Op& op, const std::vector<Operand>& operands, Numbers numbers
 Gradients unbroadcast(const Backward& b, const std::vector<Tensor>& full);
 inline Gradients no_gradient(const Backward& /*b*/) { return {}; }
 
+/// Whether the model means the node's gradient to be less than its derivative, as with stop_gradient().
+bool stops_gradient(const Node& node);
+/// Whether the op's result is a mask that says how its inputs compare.
+bool is_comparison(const Op& op);
+
 /// An input as memory would hold it. Members of a kernel hand each other f32, so without this a comparison of bf16
 /// would depend on what was fused.
 tile::Tile as_stored(const Block& block, size_t i);

@@ -3,6 +3,7 @@
 #include "dsl/kernels/scan.h"
 
 #include "dsl/ops/ops.h"
+#include "dsl/ops/positions.h"
 
 namespace autosp {
 namespace {
@@ -55,15 +56,14 @@ Tensor cumsum(const Tensor& x, int axis, Where where) {
 
 Tensor cumsum(const Tensor& x, const Tensor& positions, Where where) {
   const OneLine line(where);
-  require_positions("cumsum", x, positions, where);
-  return along_sequence(kSequenceCumsum, {as_channels(x), positions}, x.shape());
+  const Tensor counted = counting_positions("cumsum", x, positions, where);
+  return along_sequence(kSequenceCumsum, {as_channels(x), counted}, x.shape());
 }
 
 Tensor linear_recurrence(const Tensor& x, const Operand& decay, const Tensor& positions, Where where) {
   const OneLine line(where);
-  require_positions("linear_recurrence", x, positions, where);
-  return along_sequence(kRecurrence, {as_channels(x), positions, as_channels(broadcast_to(decay, x.shape()))},
-                        x.shape());
+  const Tensor counted = counting_positions("linear_recurrence", x, positions, where);
+  return along_sequence(kRecurrence, {as_channels(x), counted, as_channels(broadcast_to(decay, x.shape()))}, x.shape());
 }
 
 }  // namespace autosp

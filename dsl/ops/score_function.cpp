@@ -45,6 +45,7 @@ class ScoreTracer {
     Tensor value = score.value;
     if (options.score) {
       value = cast(call(options.score, "score"), DType::f32, line);
+      refuse_mask(value);
       value = where(value < kLowestScore, -INFINITY, value);
     }
     if (options.mask) value = where({call(options.mask, "mask"), line}, value, -INFINITY);
@@ -91,6 +92,27 @@ class ScoreTracer {
       for (const ValueId output : node.outputs) learnt[output] = any && is_float(graph.types[output].dtype);
     }
     return learnt[value];
+  }
+
+  /// A score that sees the pair only through comparisons is a mask in the wrong place: it would replace the product.
+  void refuse_mask(const Tensor& score) const {
+    std::vector<bool> varies(graph_.types.size());
+    std::vector<const Node*> comparisons(graph_.types.size());
+    for (const Node& node : graph_.nodes) {
+      const ValueId output = node.outputs[0];
+      varies[output] = node.op == &kInput;
+      for (const ValueId input : node.inputs) {
+        varies[output] = varies[output] || (varies[input] && !is_comparison(*node.op));
+        if (comparisons[input]) comparisons[output] = comparisons[input];
+      }
+      if (is_comparison(*node.op)) comparisons[output] = &node;
+    }
+    const ValueId value = builder_.value_of(score);
+    if (varies[value] || !comparisons[value]) return;
+    input_error(
+        "{}: attention's score function gives only the outcome of this comparison, which would take the place of "
+        "s.value. To hide pairs, give the comparison as .mask; to change their scores, add to s.value",
+        place_of(comparisons[value]->context.where));
   }
 
   void check_pointwise() const {

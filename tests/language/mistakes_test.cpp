@@ -110,6 +110,55 @@ TEST_CASE("a model cannot depend on sizes that plans pad") {
   CHECK_THAT(why, blames(1, "in each other's places") && mentions("transpose()"));
 }
 
+TEST_CASE("a limit on the sizes does not hide that a model depends on them") {
+  // The run has 2 sequences of 24 tokens.
+  const int64_t longest = GENERATE(24, 32), multiple = GENERATE(1, 8);
+  const std::string why = refusal([&](const Given& g) {
+    if (g.x.dim(0) > 2 || g.x.dim(1) > longest || g.x.dim(1) % multiple != 0) throw InputError("not this size");
+    return g.x * 100 / g.x.dim(1);
+  });
+  CHECK_THAT(why, blames(2, "follows the batch or the length"));
+}
+
+TEST_CASE("a model cannot branch on sizes that plans pad or divide") {
+  std::string why = refusal([](const Given& g) { return g.x.dim(1) % 2 == 0 ? tanh(g.x) : sin(g.x); });
+  CHECK_THAT(why, blames(1, "something else for inputs of [2,25] than for [2,24]") && mentions("where()"));
+
+  why = refusal([](const Given& g) { return g.x.dim(0) == 1 ? g.x : -g.x; });
+  CHECK_THAT(why, blames(1, "something else for inputs of [1,24]"));
+
+  why = refusal([](const Given& g) {
+    Tensor x = g.x;
+    for (int64_t done = 0; done < g.x.dim(1); done += 8) x = tanh(x);
+    return x;
+  });
+  CHECK_THAT(why, blames(3, "follows the batch or the length"));
+
+  // No size near the run's own shows this, but the plan's does.
+  current_model = [](const Given& g) { return g.x.dim(1) == 28 ? tanh(g.x) : g.x; };
+  CHECK_THROWS_WITH(plan_of(run_of("mistaken", {"--hardware.ranks=7"}), {.mesh = {1, 7}}), blames(1, "[1,28]"));
+}
+
+TEST_CASE("a limit on the length, and a scan by doubling shifts, are accepted") {
+  CHECK(refusal([](const Given& g) {
+          if (g.x.dim(1) > 24) throw InputError("too long");
+          return tanh(g.x);
+        }) == "it was accepted");
+  CHECK(refusal([](const Given& g) {
+          Tensor x = g.x;
+          for (int64_t lag = 1; lag < g.x.dim(1); lag *= 2) x = x + shift(x, lag, g.inputs.positions);
+          return x;
+        }) == "it was accepted");
+}
+
+TEST_CASE("comparisons do not chain") {
+  std::string why = refusal([](const Given& g) { return g.x * ((-2 < g.x) < 2); });
+  CHECK_THAT(why, blames(1, "write a < x < b as (a < x) & (x < b)"));
+
+  why = refusal([](const Given& g) { return g.x * ((g.x > 0) > 0) * ((g.x > 1) <= (g.x > 0)); });
+  CHECK(why == "it was accepted");
+}
+
 TEST_CASE("work in other layouts, and within chunks of a fixed size, is accepted") {
   CHECK(refusal([](const Given& g) { return reshape(softmax(reshape(g.x, {-1, 8}), 1), g.x.shape()); }) ==
         "it was accepted");

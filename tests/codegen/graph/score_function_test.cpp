@@ -245,6 +245,11 @@ TEST_CASE("a mistake in a score function names its line and a way out") {
   CHECK_THROWS_WITH(attend([](const Score& s) { return s.value * constant({1, 2}); }), blames(0, "only pointwise"));
   CHECK_THROWS_WITH(attend([](const Score& s) { return dropout(s.value, 0.1); }), blames(0, "[batch, seq]"));
   CHECK_THROWS_WITH(attention(x, x, x, token_input("tokens", 2, 8)), blames(0, "pass inputs.positions"));
+  CHECK_THROWS_WITH(attend([](const Score& s) { return s.query - s.key < 8; }), blames(0, "comparison as .mask"));
+  CHECK_THROWS_WITH(attend([](const Score& s) { return 1.0 * ((s.key < 4) | (s.value > 0)); }), blames(0, ".mask"));
+  CHECK_THROWS_WITH(attend([](const Score& s) { return where(s.key < 4, 0, -INFINITY); }), blames(0, ".mask"));
+  CHECK_NOTHROW(attend([](const Score& s) { return where(s.key < 4, s.value, -INFINITY); }));
+  CHECK_NOTHROW(attend([](const Score& s) { return s.key - s.query; }));
   const Tensor fixed = stop_gradient(gains);
   CHECK_NOTHROW(attend([&](const Score& s) { return s.value * s.of_head(fixed); }));
 }
