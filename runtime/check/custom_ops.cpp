@@ -12,6 +12,7 @@
 #include "dsl/support/place.h"
 #include "runtime/check/finite_differences.h"
 #include "runtime/check/rule_check.h"
+#include "runtime/data/shuffle.h"
 #include "runtime/tune/samples.h"
 
 namespace autosp::runtime::checking {
@@ -89,39 +90,46 @@ std::string check_gradient(const TracedCall& traced, const std::vector<Numbers>&
                      fmt::join(numbers, ", "));
 }
 
-/// In the L2 norm, over the expected values that are finite. `least` keeps zeros from being judged by their own noise.
-double relative_error(const Numbers& got, const Numbers& expected, double least) {
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(expected[i])) continue;
-    error += std::pow(got[i] - expected[i], 2);
-    size += std::pow(expected[i], 2);
-  }
-  return error == 0 ? 0 : std::sqrt(error) / std::max(std::sqrt(size), least);
+/// In the L2 norm, over the expected values that are finite.
+double distance(const Numbers& got, const Numbers& expected) {
+  double sum = 0;
+  for (size_t i = 0; i < expected.size(); ++i)
+    sum += std::isfinite(expected[i]) ? std::pow(got[i] - expected[i], 2) : 0;
+  return std::sqrt(sum);
 }
 
 /// A kernel may take another path for a GPU or for bf16, where finite differences would drown in rounding.
 void compare_with_cpu(const TracedCall& own, const Site& site, const TracedCall& plain, const Site& cpu,
                       const std::vector<Numbers>& operands) {
-  // As for a whole model's gradients in bf16.
-  constexpr double kTolerance = 8e-2;
-  const auto require = [&](double error, const std::string& what) {
-    if (error <= kTolerance) return;
-    blame(own.call(), fmt::format("on {} in these types, {} differs from the CPU's in f32 by {:.0f}%. Look at what "
-                                  "depends on the target or the types",
-                                  name_of(site.device), what, 100 * error));
-  };
-  require(relative_error(Evaluator(own.forward, site)(operands)[0], Evaluator(plain.forward, cpu)(operands)[0], 0),
-          "result 1");
-  if (plain.with_gradient.empty()) return;
   if (own.with_gradient != plain.with_gradient) blame(own.call(), "which inputs get a gradient depends on their types");
-  const std::vector<Numbers> got = Evaluator(own.backward, site)(operands);
-  const std::vector<Numbers> expected = Evaluator(plain.backward, cpu)(operands);
-  for (size_t i = 0; i < got.size(); ++i) {
-    require(relative_error(got[i], expected[i], 0.1 * norm_of(operands.back())),
-            fmt::format("its gradient for operand {}", own.with_gradient[i] + 1));
-  }
+  const Bounds* bounds = nullptr;
+  // `least` keeps zeros from being judged by their own noise.
+  const auto compare = [&](Function TracedCall::* function, const std::vector<std::string>& names, double least) {
+    Evaluator on_site(own.*function, site);
+    Evaluator on_cpu(plain.*function, cpu);
+    // A gradient may use the forward pass's results.
+    if (!bounds || on_site.bounds().rounding > bounds->rounding) bounds = &on_site.bounds();
+    std::vector<Numbers> nudged = operands;
+    for (size_t i = 0; i < own.call().node.inputs.size(); ++i) {
+      if (!is_float(own.call().input(i).dtype)) continue;
+      for (size_t j = 0; j < nudged[i].size(); ++j) nudged[i][j] = bounds->nudged(nudged[i][j], mix_hash(i, j));
+    }
+    const std::vector<Numbers> got = on_site(operands), expected = on_cpu(operands), moved = on_cpu(nudged);
+    for (size_t i = 0; i < names.size(); ++i) {
+      const double size = std::max(distance(Numbers(expected[i].size()), expected[i]), least);
+      const double error = distance(got[i], expected[i]);
+      if (error <= bounds->tensor * size || error <= kNudgeMargin * distance(moved[i], expected[i])) continue;
+      blame(own.call(), fmt::format("on {} in these types, {} differs from the CPU's in f32 by {:.1f}%. Look at what "
+                                    "depends on the target or the types",
+                                    name_of(site.device), names[i], 100 * error / size));
+    }
+  };
+  compare(&TracedCall::forward, {"result 1"}, 0);
+  std::vector<std::string> gradients;
+  gradients.reserve(own.with_gradient.size());
+  for (const size_t input : own.with_gradient)
+    gradients.push_back(fmt::format("its gradient for operand {}", input + 1));
+  if (!gradients.empty()) compare(&TracedCall::backward, gradients, 0.1 * norm_of(operands.back()));
 }
 
 Site cpu_beside(const Site& site) { return {DeviceKind::cpu, {.threads = site.target.threads}}; }

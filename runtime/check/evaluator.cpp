@@ -1,6 +1,5 @@
 #include "runtime/check/evaluator.h"
 
-#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
@@ -34,8 +33,7 @@ Function trace_function(const std::vector<TensorType>& inputs,
   return function;
 }
 
-Evaluator::Evaluator(Function function, const Site& site)
-    : results_(function.wanted.size()), is_narrow_(site.target.is_gpu()) {
+Evaluator::Evaluator(Function function, const Site& site) : results_(function.wanted.size()) {
   Graph& graph = function.graph;
   for (size_t i = 0; i < results_; ++i) graph.results[result_name(i)] = function.wanted[i];
   remove_dead_nodes(graph);
@@ -45,27 +43,35 @@ Evaluator::Evaluator(Function function, const Site& site)
   for (codegen::Buffer& buffer : program_.buffers) buffer.from_start = buffer.to_end = true;
   codegen::plan_memory(program_);
   library.link(program_);
-  for (const tile::Kernel& kernel : program_.kernels) {
-    is_narrow_ |= std::ranges::count(kernel.types, DType::bf16, &tile::Type::dtype) > 0;
-  }
+  bounds_ = &bounds_for(program_.kernels, site.target.is_gpu());
   platform_ =
       make_platform(site.device, {.kernels = program_.kernels, .arena_bytes = program_.device_bytes}, site.target);
   device_ = platform_->open(0);
+  reset();
 }
 
 void Evaluator::write(codegen::BufferId buffer, DType dtype, const Numbers& numbers) {
   device_->upload(address_of(buffer), tuning::encode_all(dtype, numbers));
 }
 
-std::vector<Numbers> Evaluator::operator()(const std::vector<Numbers>& inputs) {
+void Evaluator::reset() {
   // All ones are a NaN in both float types.
   device_->upload(device_->arena(), std::vector(program_.device_bytes, std::byte{0xff}));
   for (const auto& [buffer, data] : program_.constants) write(buffer, DType::f32, {data.begin(), data.end()});
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto found = program_.bindings.find(input_name(i));
-    if (found != program_.bindings.end()) write(found->second.buffer, found->second.type.dtype, inputs[i]);
-  }
+}
 
+void Evaluator::set(const std::string& input, const Numbers& numbers) {
+  const auto found = program_.bindings.find(input);
+  if (found != program_.bindings.end()) write(found->second.buffer, found->second.type.dtype, numbers);
+}
+
+std::vector<Numbers> Evaluator::operator()(const std::vector<Numbers>& inputs) {
+  reset();
+  for (size_t i = 0; i < inputs.size(); ++i) set(input_name(i), inputs[i]);
+  return run();
+}
+
+std::vector<Numbers> Evaluator::run() {
   for (const codegen::Step& step : program_.steps) {
     for (const codegen::Launch& launch : std::get<codegen::Compute>(step.work).launches) {
       std::vector<Address> addresses;

@@ -3,11 +3,13 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <autosp/tensor.h>
 
 #include "codegen/program/program.h"
+#include "runtime/check/bounds.h"
 #include "runtime/device/select.h"
 
 namespace autosp::runtime::checking {
@@ -38,15 +40,21 @@ class Evaluator {
   /// Floats that no kernel writes come back as NaN.
   std::vector<Numbers> operator()(const std::vector<Numbers>& inputs);
 
+  /// For many runs in which few inputs change. An input that the results do not need is ignored.
+  void set(const std::string& input, const Numbers& numbers);
+  std::vector<Numbers> run();
+
+  const Bounds& bounds() const { return *bounds_; }
   /// Whether any of its kernels rounds to bf16 or to tf32.
-  bool is_narrow() const { return is_narrow_; }
+  bool is_narrow() const { return bounds_ != &kFloat32; }
 
  private:
   Address address_of(codegen::BufferId buffer) const { return device_->arena() + program_.buffers[buffer].offset; }
   void write(codegen::BufferId buffer, DType dtype, const Numbers& numbers);
+  void reset();
 
   size_t results_;
-  bool is_narrow_;
+  const Bounds* bounds_ = nullptr;
   codegen::Program program_;
   std::unique_ptr<Platform> platform_;
   std::unique_ptr<Device> device_;

@@ -25,10 +25,6 @@ struct Precision {
 const Precision kFloat{0x1p-22, 5e-3, {0x1p-10, 0x1p-7, 0x1p-13, 0x1p-4}};
 const Precision kBfloat{0x1p-9, 5e-2, {0x1p-4, 0x1p-3}};
 
-double inner_product(const Numbers& a, const Numbers& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
-
 /// A step each way along one direction.
 struct Probe {
   /// Half the distance between the two inputs, and between their results.
@@ -84,12 +80,6 @@ Probe probe(Evaluator& forward, std::vector<Numbers> inputs, size_t input, const
   return probe;
 }
 
-double typical_size(const Numbers& numbers) {
-  double sum = 0;
-  for (const double x : numbers) sum += std::isfinite(x) ? std::abs(x) : 0;
-  return sum > 0 ? sum / static_cast<double>(numbers.size()) : 1;
-}
-
 }  // namespace
 
 Numbers random_numbers(int64_t count, uint64_t seed, double low, double high) {
@@ -98,6 +88,16 @@ Numbers random_numbers(int64_t count, uint64_t seed, double low, double high) {
     numbers[i] = low + (high - low) * std::ldexp(static_cast<double>(mix_hash(seed, i) >> 40), -24);
   }
   return numbers;
+}
+
+double inner_product(const Numbers& a, const Numbers& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+double typical_size(const Numbers& numbers) {
+  double sum = 0;
+  for (const double x : numbers) sum += std::isfinite(x) ? std::abs(x) : 0;
+  return sum > 0 ? sum / static_cast<double>(numbers.size()) : 1;
 }
 
 double norm_of(const Numbers& numbers) { return std::sqrt(inner_product(numbers, numbers)); }

@@ -14,7 +14,10 @@ namespace autosp::runtime::checking {
 /// Uniform in [low, high), and the same for the same seed.
 Numbers random_numbers(int64_t count, uint64_t seed, double low = -1, double high = 1);
 
+double inner_product(const Numbers& a, const Numbers& b);
 double norm_of(const Numbers& numbers);
+/// The mean magnitude, or 1 if that is 0.
+double typical_size(const Numbers& numbers);
 
 /// `forward` takes the inputs and gives the result first. `backward` takes the inputs and `d`, and gives the gradient
 /// for `input` as its result number `place`. Says what is wrong with that gradient, if anything.

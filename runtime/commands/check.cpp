@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 
 #include "runtime/check/custom_ops.h"
+#include "runtime/check/model_evaluator.h"
+#include "runtime/check/whole_model.h"
 #include "runtime/commands/commands.h"
 #include "runtime/data/shuffle.h"
 #include "runtime/hub/model_folder.h"
@@ -36,23 +38,6 @@ Config shrunken(Config config, DType dtype) {
   return config;
 }
 
-/// Each sequence holds two documents.
-Batch random_batch(const RunFile& run, int64_t vocabulary) {
-  const int64_t length = run.training.seq_len;
-  const auto token = [&](int64_t i) { return static_cast<int32_t>(mix_hash(run.training.seed, i) % vocabulary); };
-  Batch batch;
-  for (int64_t i = 0; i < run.training.global_batch_size * length; ++i) {
-    const int64_t index = i % length;
-    const int64_t second = length / 5;
-    const bool is_last = index + 1 == second || index + 1 == length;
-    batch.tokens.push_back(token(i));
-    batch.targets.push_back(is_last ? kNoTarget : token(i + 1));
-    batch.positions.push_back(static_cast<int32_t>(index < second ? index : index - second));
-    batch.target_count += is_last ? 0 : 1;
-  }
-  return batch;
-}
-
 struct Outcome {
   StepMetrics metrics;
   std::vector<std::string> names;
@@ -68,14 +53,12 @@ void report_custom_ops(const RunFile& run, const Config& config, const Plan& pla
   std::fflush(out);
 }
 
-Outcome take_step(const RunFile& run, const Plan& plan) {
+Outcome take_step(const RunFile& run, const Plan& plan, const WeightSource& weights) {
   require_present(run, plan.hardware, plan.device_bytes(), plan.host_bytes());
-  // A matrix that starts at zero, as half of an adapter does, would hide the gradients of the weights before it.
-  Trainer trainer(run, plan, [&](codegen::Weight weight, int64_t first, std::span<float> elements) {
-    if (weight.shape.size() == 2 && weight.init.mean == 0 && weight.init.deviation == 0) weight.init = {};
-    random_weights(run.training.seed)(weight, first, elements);
-  });
-  Outcome outcome{trainer.step(random_batch(run, plan.vocabulary))};
+  const RunFile::Training& training = run.training;
+  Trainer trainer(run, plan, weights);
+  Outcome outcome{trainer.step(
+      checking::random_batch(training.global_batch_size, training.seq_len, plan.vocabulary, training.seed))};
   for (const codegen::Weight& weight : plan.step.weights) {
     if (weight.frozen) continue;
     outcome.names.push_back(weight.name);
@@ -84,15 +67,57 @@ Outcome take_step(const RunFile& run, const Plan& plan) {
   return outcome;
 }
 
-/// In the L2 norm. `least` keeps a gradient that should be zero from being judged by its own noise.
-double relative_error(const std::vector<float>& got, const std::vector<float>& expected, double least) {
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    error += std::pow(double{got[i]} - expected[i], 2);
-    size += std::pow(expected[i], 2);
+/// In the L2 norm.
+double distance(const std::vector<float>& a, const std::vector<float>& b) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += std::pow(double{a[i]} - b[i], 2);
+  return std::sqrt(sum);
+}
+
+WeightSource nudged(const WeightSource& weights, const checking::Bounds& bounds) {
+  return [&](const codegen::Weight& weight, int64_t first, std::span<float> elements) {
+    weights(weight, first, elements);
+    uint64_t key = 0;
+    for (const char letter : weight.name) key = mix_hash(key, static_cast<unsigned char>(letter));
+    for (size_t i = 0; i < elements.size(); ++i) elements[i] = bounds.nudged(elements[i], mix_hash(key, first + i));
+  };
+}
+
+/// f32's errors have random signs, and those of a device that truncates add up over the tokens. On the simulator as
+/// sm_90, a key's bias was off by up to 4 times f32's scaled noise.
+constexpr double kNoiseMargin = 16;
+
+/// One CPU rank's step in f32, and what the errors of the loss and of each gradient are measured against.
+struct Reference {
+  Outcome outcome;
+  double loss_size = 0;
+  std::vector<double> sizes;
+};
+
+Reference take_reference(RunFile run, const Config& config, const WeightSource& weights,
+                         const checking::Bounds& bounds) {
+  run.training.dtype = DType::f32;
+  run.hardware = {.device = "cpu", .ranks = 1};
+  const Plan plan = make_plan(run, config, codegen::Choices{.micro_batch = run.training.global_batch_size});
+  Reference reference{take_step(run, plan, weights)};
+  const Outcome& exact = reference.outcome;
+  const bool is_narrow = &bounds != &checking::kFloat32;
+  // Nudging shows what kinks and choices make of rounding. It moves alike the terms of a sum that cancels, though,
+  // which a device rounds apart. f32 does so too, so new last bits show that error at f32's scale.
+  const Outcome moved = is_narrow ? take_step(run, plan, nudged(weights, bounds)) : exact;
+  const Outcome rerounded = is_narrow ? take_step(run, plan, nudged(weights, checking::kFloat32)) : exact;
+  const double loss_nudge = checking::kNudgeMargin * std::abs(moved.metrics.loss - exact.metrics.loss);
+  reference.loss_size = std::max(std::abs(exact.metrics.loss), loss_nudge / bounds.loss);
+  for (size_t i = 0; i < exact.gradients.size(); ++i) {
+    const std::vector<float>& gradient = exact.gradients[i];
+    const double norm = distance(gradient, std::vector<float>(gradient.size()));
+    const double noise = distance(rerounded.gradients[i], gradient) * bounds.rounding / checking::kFloat32.rounding;
+    const double nudge = checking::kNudgeMargin * distance(moved.gradients[i], gradient);
+    const double allowed = std::max(nudge, kNoiseMargin * (noise - nudge));
+    reference.sizes.push_back(
+        std::max({norm, (is_narrow ? 1e-4 : 1e-2) * exact.metrics.grad_norm, allowed / bounds.tensor}));
   }
-  return std::sqrt(error) / std::max(std::sqrt(size), least);
+  return reference;
 }
 
 }  // namespace
@@ -120,20 +145,15 @@ void check(const RunFile& run, std::FILE* out) {
   if (full.host_bytes() == 0) small.hardware.offload = 0;
   const Plan plan = make_plan(small, config, choices);
 
-  RunFile plain = small;
-  plain.training.dtype = DType::f32;
-  plain.hardware = {.device = "cpu", .ranks = 1};
-
   fmt::print(out, "checking {} on {}\n", describe_model(config, plan), describe_ranks(plan));
   std::fflush(out);
   report_custom_ops(small, config, plan, out);
-  const Outcome got = take_step(small, plan);
-  const Outcome expected =
-      take_step(plain, make_plan(plain, config, codegen::Choices{.micro_batch = small.training.global_batch_size}));
+  checking::check_whole_model(run, {config, plan, small.training.seq_len}, out);
+  const WeightSource weights = checking::lively_weights(run.training.seed);
+  const checking::Bounds& bounds = checking::bounds_for(plan.step.program.kernels, plan.hardware.target.is_gpu());
+  const Outcome got = take_step(small, plan, weights);
+  const auto [expected, loss_size, sizes] = take_reference(small, config, weights, bounds);
 
-  // A GPU multiplies f32 as tf32. Plain bf16 PyTorch is itself off by up to 4e-2.
-  const bool exact = plan.dtype == DType::f32 && !plan.hardware.target.is_gpu();
-  const double tolerance = exact ? 1e-4 : 8e-2;
   int failures = 0;
   const auto report = [&](const std::string& name, double error, double most) {
     const bool close = error <= most;
@@ -141,14 +161,12 @@ void check(const RunFile& run, std::FILE* out) {
     fmt::print(out, "  {:8.1e}  {}{}\n", error, name, close ? "" : "  WRONG");
   };
   fmt::print(out, "relative errors against one CPU rank in float32:\n");
-  report("loss", std::abs(got.metrics.loss / expected.metrics.loss - 1), exact ? 2e-5 : 5e-3);
+  report("loss", std::abs(got.metrics.loss - expected.metrics.loss) / loss_size, bounds.loss);
   for (size_t i = 0; i < got.gradients.size(); ++i) {
-    report(got.names[i],
-           relative_error(got.gradients[i], expected.gradients[i], (exact ? 1e-2 : 1e-4) * expected.metrics.grad_norm),
-           tolerance);
+    report(got.names[i], distance(got.gradients[i], expected.gradients[i]) / sizes[i], bounds.tensor);
   }
   if (failures > 0) throw std::runtime_error(fmt::format("{} results differ from one CPU rank's", failures));
-  fmt::print(out, "all {} gradients agree to {:g}\n", got.gradients.size(), tolerance);
+  fmt::print(out, "all {} gradients agree to {:g}\n", got.gradients.size(), bounds.tensor);
 }
 
 }  // namespace autosp::runtime

@@ -9,6 +9,8 @@
 #include <fmt/format.h>
 
 #include "codegen/passes/differentiate.h"
+#include "runtime/check/model_gradient.h"
+#include "runtime/hub/model_folder.h"
 #include "tests/support/catch.h"
 #include "tests/support/steps.h"
 
@@ -187,5 +189,17 @@ TEST_CASE("many random models", "[.many-models]") {
     CAPTURE(seed);
     CHECK_NOTHROW(
         Trial(seed).run({Rival::unfused_blocks, Rival::stripes, Rival::tight_budget, Rival::simulator, Rival::bf16}));
+  }
+}
+
+TEST_CASE("check finds no fault with the gradients of many random models", "[.many-checks]") {
+  const int64_t first = from_environment("AUTOSP_FIRST_SEED", 0);
+  for (int64_t seed = first; seed < first + from_environment("AUTOSP_SEEDS", 100); ++seed) {
+    INFO(fmt::format("seed {}: {}", seed, fmt::join(operations_of(seed), "; ")));
+    const RunFile run = run_of("random", {fmt::format("--model.seed={}", seed)});
+    const Config config = ModelFolder(run).config();
+    const TracedModel model = trace_model(find_architecture(config), config, {2, 24, DType::f32, Goal::token_losses});
+    CHECK_NOTHROW(runtime::checking::check_model_gradient(model.graph, random_batch(run, model.vocabulary),
+                                                          runtime::random_weights(0), {.target = {.threads = 1}}));
   }
 }
