@@ -47,9 +47,9 @@ TEST_CASE("checkpoints: eval, generate and export take one as they would the exp
     if (kind == "merged") run += "--lora.merge=true ";
   }
   INFO(kind);
-  tiny.train_and_go_back(3, run + "--eval.files=rows.jsonl --eval.every=1");
+  tiny.train_and_go_back(3, run + "--eval.files=held-out.jsonl --eval.every=1");
   const std::string before = snapshot(tiny / "out");
-  const Outcome evaluated = command(tiny, "eval", run + "--json --eval.files=rows.jsonl");
+  const Outcome evaluated = command(tiny, "eval", run + "--json --eval.files=held-out.jsonl");
   CHECK_THAT(evaluated.errors, mentions("weights  out/checkpoints/step-00000003"));
   CHECK(Json::parse(evaluated.out)["loss"].get<double>() ==
         Approx(json_lines(tiny / "whole/eval.jsonl").at(2)["loss"].get<double>()).epsilon(1e-5));
