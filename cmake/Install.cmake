@@ -12,7 +12,7 @@ if(TARGET autosp-gpu-worker)
 endif()
 install(DIRECTORY dsl/include/ runtime/include/ DESTINATION include)
 install(DIRECTORY docs examples DESTINATION share/doc/autosp PATTERN build EXCLUDE PATTERN runs EXCLUDE)
-install(FILES README.md DESTINATION share/doc/autosp)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/autosp)
 
 set(package_dir lib/cmake/autosp)
 install(EXPORT autosp NAMESPACE autosp:: FILE autospTargets.cmake DESTINATION ${package_dir})
