@@ -4,7 +4,7 @@
 source "$(dirname "$0")/ladder.sh"
 
 run=$here/bench/workloads/bench-medium/model.toml length=16384
-settings=("--hardware.device=$device")
+settings=("--hardware.device=$device" --output.checkpoint_minutes=false)
 peak=0 gpus=1
 case $device in
   cuda)

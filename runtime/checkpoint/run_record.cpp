@@ -11,12 +11,15 @@ namespace {
 
 constexpr int64_t kLargestRecord = 16 << 20;
 constexpr const char* kDtypeKey = "output.dtype";
+constexpr const char* kMergeKey = "lora.merge";
 
-Json export_settings(const RunFile& run, DType dtype) {
+Json export_settings(const RunFile& run, DType dtype, bool merged) {
   return {{kDtypeKey, dtype == DType::bf16 ? "bfloat16" : "float32"},
           {"output.shard_size", run.output.shard_size},
-          {"lora.merge", run.lora.merge}};
+          {kMergeKey, merged}};
 }
+
+bool is_merged(const RunFile& run, const Path& folder) { return run.lora.rank && !exists(folder / kAdapterConfigFile); }
 
 Json field_of(const Json& object, const char* key) { return object.contains(key) ? object[key] : Json(); }
 
@@ -53,7 +56,9 @@ void write_run_record(const Path& folder, const RunRecord& record) {
 }
 
 Json describe_export(const RunFile& run, DType dtype, const Path& folder) {
-  return {{"step", run.training.steps}, {"settings", export_settings(run, dtype)}, {"files", read_export_list(folder)}};
+  return {{"step", run.training.steps},
+          {"settings", export_settings(run, dtype, is_merged(run, folder))},
+          {"files", read_export_list(folder)}};
 }
 
 Json describe_unrecorded_export(const RunFile& run, int64_t step, const Path& folder) try {
@@ -62,8 +67,7 @@ Json describe_unrecorded_export(const RunFile& run, int64_t step, const Path& fo
     if (!holds_tensors(file)) continue;
     const Safetensors weights(file);
     const bool is_bf16 = !weights.tensors().empty() && weights.tensors().begin()->second.dtype == "BF16";
-    Json settings = export_settings(run, is_bf16 ? DType::bf16 : DType::f32);
-    settings["lora.merge"] = run.lora.rank && !exists(folder / kAdapterConfigFile);
+    const Json settings = export_settings(run, is_bf16 ? DType::bf16 : DType::f32, is_merged(run, folder));
     return {{"step", step}, {"settings", settings}, {"files", Json::object()}};
   }
   return nullptr;
@@ -86,9 +90,10 @@ std::optional<std::string> fault_of_export(const RunFile& run, int64_t step, con
   const Json settings = field_of(exported, "settings");
   if (!is_directory(folder)) return folder.string() + " is missing";
   if (field_of(exported, "step") != step || !files.is_object()) return "its export was not completed";
-  // The default depends on the device, and so any type will do for it.
+  // The defaults depend on the device and the model, and so whatever was written will do for them.
   const DType written = field_of(settings, kDtypeKey) == "bfloat16" ? DType::bf16 : DType::f32;
-  if (settings != export_settings(run, run.output.dtype.value_or(written)))
+  const bool merged = run.quotes.contains(kMergeKey) ? run.lora.merge : field_of(settings, kMergeKey) == true;
+  if (settings != export_settings(run, run.output.dtype.value_or(written), merged))
     return "it was exported with other settings";
   // Only what the folder lists is opened, whatever names the record has.
   const std::map<std::string, Path> found = files_under(folder);

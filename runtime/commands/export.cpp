@@ -37,7 +37,7 @@ void export_checkpoint(const RunFile& given, const ExportRequest& request, std::
   const Config config = model.config();
   const Plan plan = make_plan(run, config);
   model.reject_unread(config);
-  if (plan.lora && !run.lora.merge && model.adapter_note()) fmt::print(out, "note   {}\n", *model.adapter_note());
+  if (model.exports_adapter() && model.adapter_note()) fmt::print(out, "note   {}\n", *model.adapter_note());
   Exporter(run, model, plan, saved_weights(run, model, plan, *checkpoint, out)).write(*checkpoint, folder);
   fmt::print(out, "saved  {}, from the checkpoint of step {}\n", printable(request.folder.string()),
              checkpoint->manifest().step);

@@ -67,7 +67,7 @@ int train(const RunFile& given, std::FILE* out, const TrainRequest& request) {
              run.training.seq_len);
   if (held_out) fmt::print(out, "eval   {}\n", held_out->summary());
   fmt::print(out, "ranks  {}; {} each\n", describe_ranks(plan), format_size(plan.device_bytes()));
-  if (plan.lora && !run.lora.merge && model.adapter_note()) fmt::print(out, "note   {}\n", *model.adapter_note());
+  if (model.exports_adapter() && model.adapter_note()) fmt::print(out, "note   {}\n", *model.adapter_note());
   print_doubts(run, config, out);
   if (folder.checkpoint()) fmt::print(out, "resume from the checkpoint of step {}\n", folder.saved_step());
   std::fflush(out);

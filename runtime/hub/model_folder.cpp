@@ -277,6 +277,10 @@ std::optional<std::string> ModelFolder::adapter_note() const {
       kBaseConfigFolder);
 }
 
+bool ModelFolder::exports_adapter() const {
+  return run_.lora.rank && !run_.lora.merge && (run_.quotes.contains("lora.merge") || !adapter_note());
+}
+
 std::string ModelFolder::exported_config_text(DType dtype) const {
   const Overrides& overrides = run_.model.overrides;
   Json config = merge(stored_json_, overrides);

@@ -75,6 +75,8 @@ class ModelFolder {
 
   /// For the user, if an adapter would not fit the base model as PEFT loads it by default.
   std::optional<std::string> adapter_note() const;
+  /// Whether the export is the adapter alone. Unless lora.merge says otherwise, one that would not fit is merged.
+  bool exports_adapter() const;
 
  private:
   std::string exported_config_text(DType dtype) const;

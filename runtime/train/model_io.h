@@ -37,7 +37,7 @@ class Exporter {
 
  private:
   void write(const Fetch& fetch, const Path& folder) const;
-  bool adapter_alone() const { return plan_.lora && !run_.lora.merge; }
+  bool adapter_alone() const { return plan_.lora && model_.exports_adapter(); }
 
   const RunFile& run_;
   ModelFolder model_;

@@ -117,6 +117,15 @@ hardware = {device = "cpu", threads = 1}
   CHECK_THAT(autosp_run(folder, "eval lora.toml --model.rope_theta=50.0").errors, mentions("with other [model] keys"));
   CHECK_THAT(autosp_run(folder, "eval lora.toml --model.init=random").errors, mentions("the adapter was trained on"));
 
+  // An adapter alone would be loaded without the new theta, or without its random base.
+  for (const std::string change : {"rope_theta=50.0", "init=random"}) {
+    const std::string run = "lora.toml --output.dir=changed --restart --model." + change;
+    REQUIRE(autosp_run(folder, run).status == 0);
+    CHECK(exists(folder / "changed/final/model.safetensors"));
+    REQUIRE(autosp_run(folder, run + " --lora.merge=false").status == 0);
+    CHECK(exists(folder / "changed/final/adapter_model.safetensors"));
+  }
+
   REQUIRE(autosp_run(folder, "lora.toml --lora.merge=true --output.dir=merged").status == 0);
   CHECK_THAT(autosp_run(folder, "lora.toml --model.from=merged/final --output.dir=merged").errors,
              mentions("would replace its own base model"));
