@@ -48,7 +48,6 @@ int train(const RunFile& given, std::FILE* out, const TrainRequest& request) {
   std::optional<Dataset> held_out;
   if (!run.eval.files.empty()) held_out.emplace(run, codec, plan.vocabulary, Dataset::Use::evaluation);
   const WeightSource source = initial_weights(run, model, plan, out);
-  require_learnable_targets(run, config, plan, source, data);
   const auto steps_for = [&](int64_t shift) { return data.shifted(shift).steps(); };
   RunFolder folder(run, identify_run(run, model, plan, source, data), state_shapes(plan), steps_for, request.start,
                    out);
@@ -61,6 +60,7 @@ int train(const RunFile& given, std::FILE* out, const TrainRequest& request) {
                run.training.epochs ? "epochs" : "steps");
     return 0;
   }
+  if (!folder.checkpoint() || request.start == Start::go_on) require_learnable_targets(run, config, plan, source, data);
 
   fmt::print(out, "model  {}\n", describe_model(config, plan));
   fmt::print(out, "data   {}; {} x {} tokens a step\n", data.summary(), run.training.global_batch_size,

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 
 #include "dsl/support/check.h"
+#include "runtime/report/metrics.h"
 
 namespace autosp {
 namespace {
@@ -58,6 +59,12 @@ Paths step(const Paths& paths, const Path& part) {
   return found;
 }
 
+/// Or "**/*.jsonl" would match other files once the run had started.
+bool is_log_of_a_run(const Path& file) {
+  const bool has_the_name = file.filename() == "metrics.jsonl" || file.filename() == "eval.jsonl";
+  return has_the_name && fs::exists(file.parent_path() / "run.json") && !MetricsLog::is_foreign(file);
+}
+
 }  // namespace
 
 std::vector<Path> match_files(const Path& folder, const std::string& pattern) {
@@ -70,6 +77,7 @@ std::vector<Path> match_files(const Path& folder, const std::string& pattern) {
   if (whole.filename() == "**") paths = step(paths, "*");
   // What cannot be read, such as a broken link, is kept for the reader to report.
   std::erase_if(paths, is_folder);
+  std::erase_if(paths, [&](const Path& file) { return file.filename() != whole.filename() && is_log_of_a_run(file); });
   return {paths.begin(), paths.end()};
 }
 

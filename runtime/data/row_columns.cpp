@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include "dsl/support/check.h"
 #include "runtime/text/chat/jinja/strings.h"
@@ -25,11 +26,13 @@ constexpr std::array kMessageMasks{"weight", "train", "training", "loss", "loss_
 /// KTO's data marks an answer to avoid with false in one of these.
 constexpr std::array kVerdictColumns{"label", "kto_tag"};
 
-/// Where other layouts keep what the model is to write, and what it is given beside the question.
-constexpr std::array kExampleColumns{"completion", "completions", "response",      "responses",     "output",
-                                     "outputs",    "chosen",      "reply",         "reasoning",     "reasoning_content",
-                                     "thinking",   "system",      "system_prompt", "conversations", "functions"};
-/// The same, but data sets also keep these for reference beside a chat that has its own answer.
+/// Where other layouts keep what the model is to write,
+constexpr std::array kReplyColumns{"completion", "completions", "response",  "responses",         "output",
+                                   "outputs",    "reply",       "reasoning", "reasoning_content", "thinking"};
+/// and whole chats, or what it is given beside the question.
+constexpr std::array kExampleColumns{"chosen",    "conversations", "system", "system_prompt",
+                                     "functions", "image",         "images"};
+/// Replies too, but data sets also keep these for reference beside a chat that has its own answer.
 constexpr std::array kAnswerColumns{"answer", "answers", "solution", "target", "summary"};
 /// Beside a text these may be what it was generated from, and beside a chat what its question was made of.
 constexpr std::array kQuestionColumns{"prompt", "instruction", "question", "query", "input", "context"};
@@ -89,12 +92,17 @@ class LooseColumns {
  public:
   LooseColumns(const Json& row, const char* trained) : row_(row), trained_(trained) {}
 
-  /// A number is a class or a score, unless `counts_numbers`.
-  void look_at(Names keys, bool counts_numbers = false) {
-    for (const char* key : keys) {
-      if (!has_column(row_, key)) continue;
-      if (row_[key].is_number() ? counts_numbers : !is_repeated(row_[key])) found_.push_back(describe(key));
+  /// Looks for what these columns say in `within`, and returns whether the row has any of them. A number is a class or
+  /// a score, unless `counts_numbers`.
+  bool look_at(Names keys, const Json& within, bool counts_numbers = false) {
+    bool any = false;
+    for (const auto& [name, column] : row_.items()) {
+      const auto is_named = [&, &name = name](const char* key) { return strcasecmp(key, name.c_str()) == 0; };
+      if (column.is_null() || (column.is_number() && !counts_numbers) || std::ranges::none_of(keys, is_named)) continue;
+      any = true;
+      if (!is_repeated(column.is_number() ? Json(column.dump()) : column, within)) found_.push_back(describe(name));
     }
+    return any;
   }
 
   void refuse_any(std::string_view advice) {
@@ -103,28 +111,23 @@ class LooseColumns {
                 fmt::join(found_, " and "), advice, found_.size() > 1 ? "these columns" : "the column");
   }
 
-  bool is_empty() const { return found_.empty(); }
-
  private:
-  bool is_repeated(const Json& column) {
-    if (column == row_[trained_]) return true;
-    if (whole_.empty()) {
-      std::vector<std::string_view> strings;
-      collect_strings(row_[trained_], strings);
-      whole_ = fmt::to_string(fmt::join(strings, "\n"));
-    }
+  static bool is_repeated(const Json& column, const Json& within) {
+    if (column == within) return true;
     std::vector<std::string_view> strings;
+    collect_strings(within, strings);
+    const std::string whole = fmt::to_string(fmt::join(strings, "\n"));
+    strings.clear();
     collect_strings(column, strings);
     // The first few tell, and keep the search linear in the row.
     strings.resize(std::min(strings.size(), kKeysListed));
     return std::ranges::all_of(strings, [&](std::string_view text) {
-      return text.empty() || jinja::search(whole_, text) != std::string_view::npos;
+      return text.empty() || jinja::search(whole, text) != std::string_view::npos;
     });
   }
 
   const Json& row_;
   const char* trained_;
-  std::string whole_;
   std::vector<std::string> found_;
 };
 
@@ -157,19 +160,28 @@ void check_columns_beside_messages(const Json& row) {
   if (!messages.is_array() || messages.empty()) return;  // the chat's own check words that
   LooseColumns loose(row, "messages");
   const auto is_question = [](const Json& message) { return has_role(message, "user"); };
-  if (std::none_of(messages.begin(), messages.end(), is_question)) loose.look_at(kQuestionColumns);
-  loose.look_at(kExampleColumns);
-  if (!has_role(messages.back(), "assistant")) loose.look_at(kAnswerColumns, true);
-  if (!has_rendered_text(row)) loose.look_at(std::array{"text"});
+  // An answer such as "B" is also found in its question.
+  Json replies = Json::array();
+  std::copy_if(messages.begin(), messages.end(), std::back_inserter(replies),
+               [](const Json& message) { return has_role(message, "assistant"); });
+  if (std::none_of(messages.begin(), messages.end(), is_question)) loose.look_at(kQuestionColumns, messages);
+  loose.look_at(kReplyColumns, replies);
+  loose.look_at(kExampleColumns, messages);
+  if (!has_role(messages.back(), "assistant")) loose.look_at(kAnswerColumns, Json::array(), true);
+  if (!has_rendered_text(row)) loose.look_at(std::array{"text"}, messages);
   loose.refuse_any(R"(write all of the example as "messages")");
 }
 
 void check_columns_beside_text(const Json& row) {
   refuse_bad_example(row, "text");
   LooseColumns loose(row, "text");
-  loose.look_at(kExampleColumns);
-  loose.look_at(kAnswerColumns);
-  if (!loose.is_empty()) loose.look_at(kQuestionColumns);
+  const Json& text = row["text"];
+  bool has_answer = loose.look_at(kReplyColumns, text);
+  has_answer |= loose.look_at(kExampleColumns, text);
+  has_answer |= loose.look_at(std::span(kAnswerColumns).first(1), text, true);
+  has_answer |= loose.look_at(std::span(kAnswerColumns).subspan(1), text);
+  // An answer that the text holds may be an extract of it, and then the question is still lost.
+  if (has_answer) loose.look_at(kQuestionColumns, text);
   loose.refuse_any(fmt::format("write the example as {}", kChatExample));
 }
 

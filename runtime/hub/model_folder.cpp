@@ -300,7 +300,14 @@ int64_t ModelFolder::keep_companions() {
 }
 
 void ModelFolder::save_companions(const Path& folder) const {
-  if (from_) write_companions(folder, companions_ ? *companions_ : read_companions(*from_));
+  if (from_) {
+    Companions companions = companions_ ? *companions_ : read_companions(*from_);
+    // Training on bytes has heeded none of a tokenizer's settings and templates.
+    if (trains_on_text_ && !companions.contains(kVocabularyFiles[0])) {
+      std::erase_if(companions, [](const auto& entry) { return entry.first != kGenerationConfigFile; });
+    }
+    write_companions(folder, companions);
+  }
   if (chat_template_) set_chat_template(folder, *chat_template_);
   if (trains_on_text_) pin_tokenizer(folder, config().text("model_type", ""));
 

@@ -107,6 +107,8 @@ std::string digest_of_weight(const codegen::Weight& weight, const WeightSource& 
   return digest.hex();
 }
 
+std::string digest_of_chat_template(const Path& file) { return Digest().add(read_text(file)).hex(); }
+
 Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial,
                   const Dataset& data) {
   const RunFile::Optimizer& optimizer = run.optimizer;
@@ -126,6 +128,12 @@ Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan
                    {"optimizer.max_grad_norm", std::isfinite(optimizer.max_grad_norm) ? optimizer.max_grad_norm : 0},
                    {"optimizer.schedule", optimizer.schedule},
                    {"optimizer.warmup_steps", optimizer.warmup_steps}};
+  if (run.data.chat_template) identity[kChatTemplateDigest] = digest_of_chat_template(*run.data.chat_template);
+  if (run.model.init == "random" && !model.tokenizer()) {
+    data.for_each_source([&](const SourceDocument& source) {
+      if (source.kind == DocumentKind::text || source.kind == DocumentKind::chat) identity[kTrainedOnBytes] = true;
+    });
+  }
   identity.update(identify_model(run, model, plan, initial));
   return identity;
 }
@@ -173,8 +181,7 @@ std::string describe_changes(Json before, Json now, const std::function<bool(con
   for (const Json* identity : {&before, &now}) {
     for (const auto& member : identity->items()) keys.insert(member.key());
   }
-  keys.erase(kDtypeIsDefault);
-  keys.erase(kDataShift);
+  for (const char* key : {kDtypeIsDefault, kDataShift, kChatTemplateDigest, kTrainedOnBytes}) keys.erase(key);
   if (before.value(kDtypeIsDefault, Json()) == true && now.value(kDtypeIsDefault, Json()) == true) keys.erase(kDtype);
   std::erase_if(keys, [&](const std::string& key) {
     // Code that config.json names is never run.

@@ -15,6 +15,14 @@
 
 namespace autosp::runtime {
 
+// These two keys serve a checkpoint's export. They are not compared, since "data.files" covers their effect on
+// training.
+/// A digest of the file that the run names, if it names one.
+inline constexpr const char* kChatTemplateDigest = "data.chat_template";
+/// Present if a model without a tokenizer is trained on text.
+inline constexpr const char* kTrainedOnBytes = "data.is_bytes";
+std::string digest_of_chat_template(const Path& file);
+
 /// All processes call it together, and share the reading of the base model.
 Json identify_run(const RunFile& run, const ModelFolder& model, const Plan& plan, const WeightSource& initial,
                   const Dataset& data);

@@ -46,6 +46,11 @@ WeightSource saved_weights(const RunFile& run, const ModelFolder& model, const P
     return now.contains(key) || key.starts_with("model.") || key.starts_with("lora.");
   });
   if (!changes.empty()) refuse(changes);
+  const std::optional<Path>& layout = run.data.chat_template;
+  if (trained.contains(kChatTemplateDigest) &&
+      (!layout || trained[kChatTemplateDigest] != digest_of_chat_template(*layout))) {
+    refuse("it was trained with another data.chat_template");
+  }
 
   for (const codegen::Weight& weight : plan.step.weights) {
     const auto saved = manifest.tensors.find(codegen::optimizer_names::weight(weight.name));

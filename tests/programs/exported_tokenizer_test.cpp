@@ -75,7 +75,9 @@ TEST_CASE_METHOD(Export, "an export has the pipeline that was mended for trainin
 
 TEST_CASE_METHOD(Export,
                  "a model that was trained on bytes is exported with their tokenizer, and one on ids with none") {
+  folder.write("m/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
   train(R"({"text": "a b"})");
+  CHECK_FALSE(exported("tokenizer_config.json").contains("eos_token"));
   CHECK(exported("tokenizer.json")["model"]["vocab"]["Ġ"] == ' ');
   CHECK(Json::parse(preview_from_export(R"({"text": "a b"})").out)["input_ids"] == Json{'a', ' ', 'b'});
 

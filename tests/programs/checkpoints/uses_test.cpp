@@ -87,6 +87,32 @@ TEST_CASE("checkpoints: export refuses a missing step, another model and a folde
   CHECK(contents_of(tiny / "model/config.json") == "mine");
 }
 
+TEST_CASE("checkpoints: export keeps the template and the tokenizer of training, and spares the base model") {
+  const TinyRun tiny;
+  tiny.write("t.txt", "Some text to learn.");
+  tiny.write("my.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
+  const std::string run = "--model.vocab_size=256 --data.files=t.txt ";
+  tiny.train(run + "--data.chat_template=my.jinja");
+  CHECK_THAT(command(tiny, "export", run + "--out model").errors, mentions("another data.chat_template"));
+  fs::remove(tiny / "t.txt");
+  REQUIRE(command(tiny, "export", run + "--data.chat_template=my.jinja --out model").status == 0);
+  CHECK(snapshot(tiny / "model") == snapshot(tiny / "out/final"));
+
+  CHECK_THAT(command(tiny, "export", "--model.from=./model --out model").errors, mentions("this is model.from"));
+  CHECK_THAT(command(tiny, "export", "--out .").errors, mentions("the working directory"));
+  // An export of 0.1 has no tokenizer for its bytes.
+  tiny.write("t.txt", "More text.");
+  fs::remove(tiny / "out/final/tokenizer.json");
+  CHECK(command(tiny, "eval", run).status == 0);
+}
+
+TEST_CASE("checkpoints: a pattern that matches the run's own logs does not keep it from resuming") {
+  const TinyRun tiny;
+  const std::string run = kConstant + "'--data.files=**/*.jsonl' ";
+  tiny.train(run + "--training.steps=2");
+  CHECK_THAT(tiny.train(run + "--training.steps=3"), mentions("resume from the checkpoint of step 2"));
+}
+
 TEST_CASE("checkpoints: --continue keeps the weights and the moments, and takes the new settings") {
   const TinyRun tiny;
   CHECK_THAT(tiny.run("--continue --output.dir=none").errors, mentions("holds no checkpoint to continue from"));
