@@ -55,8 +55,9 @@ TEST_CASE("checkpoints: an evaluation that SIGTERM cuts short is made when the r
   REQUIRE(process.wait() == 128 + SIGTERM);
   CHECK_FALSE(steps_in(tiny / "out").at(0).contains("eval_loss"));
 
-  CHECK_THAT(tiny.train(run + "--eval.files=short.txt"), mentions("checkpoint of step 1"));
-  tiny.train(run + "--eval.files=short.txt --output.dir=whole");
+  tiny.write("other.txt", "Held out.");
+  CHECK_THAT(tiny.train(run + "--eval.files=other.txt"), mentions("checkpoint of step 1"));
+  tiny.train(run + "--eval.files=other.txt --output.dir=whole");
   CHECK(steps_in(tiny / "out").at(0).contains("eval_loss"));
   check_same_bits(tiny / "out", tiny / "whole");
 }

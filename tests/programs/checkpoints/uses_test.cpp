@@ -41,6 +41,8 @@ TEST_CASE("checkpoints: eval, generate and export take one as they would the exp
   const std::string kind = GENERATE("whole", "adapter", "merged");
   if (kind != "whole") {
     fs::copy(source_dir() / "tests/reference/models/llama", tiny / "base");
+    tiny.write("base/tokenizer.json",
+               R"({"added_tokens": [], "model": {"type": "BPE", "vocab": {"!": 0}, "merges": []}})");
     tiny.write("tiny.toml",
                "lora.rank = 2\nmodel.from = 'base'\ndata.files = ['rows.jsonl']\noptimizer.lr = 0.01\n"
                "training = {seq_len = 16, steps = 4}\nhardware = {device = 'cpu', threads = 1}");
