@@ -155,6 +155,7 @@ void Communicator::abort(const std::string& cause) {
   }
   // All at once: each waits for its GPU, where a kernel may be spinning until another is aborted.
   std::vector<std::jthread> threads;
+  threads.reserve(seats_.size());
   for (Seat& seat : seats_) {
     threads.emplace_back([&] {
       const std::scoped_lock lock(seat.mutex);

@@ -121,6 +121,7 @@ class CudaPlatform final : public Platform {
       exchanger_.disconnect();
     }
     std::vector<std::jthread> threads;
+    threads.reserve(ranks_.size());
     for (Holdings& own : ranks_) {
       threads.emplace_back([&own] {
         own.cublas.reset();

@@ -188,6 +188,7 @@ void Exchanger::sum(int gpu, size_t part, const std::vector<Transfer>& transfers
   for (int64_t done = 0; done < exchange.chunk_elements; done += piece) {
     const int64_t count = std::min(piece, exchange.chunk_elements - done);
     std::vector<Move> moves;
+    moves.reserve(transfers.size());
     for (const Transfer& t : transfers) {
       moves.push_back({t, part_of(gpu, t.from_rank, part).from + (t.from_chunk * exchange.chunk_elements + done) * size,
                        adder.place_of(t.to_rank % ranks_per_gpu_, terms, t.to_chunk), count * size});

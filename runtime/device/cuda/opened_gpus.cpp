@@ -83,6 +83,7 @@ void warm_up(Communicator& communicator, const std::vector<Context>& gpus) {
   for (const Context& gpu : gpus) ranks.emplace_back(gpu, Rank::Sizes{2 * kLargeElements * sizeof(float)});
   if (communicator.total() > count) Cluster::get().any(false);
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (int gpu = 0; gpu < count; ++gpu) {
     threads.emplace_back([&, gpu] {
       try {
