@@ -29,7 +29,9 @@ Results check_against_cpu(const Recipe& recipe, const TestDevice& gpu, Form form
   Results results =
       results_of(routine, recipe.operands, *runtime::device_named(gpu.kind()), gpu.target.limited_to(form));
   const Results expected = results_of(recipe.trace(cpu), recipe.operands, DeviceKind::cpu, cpu);
-  CHECK(runtime::tuning::defect_in(results, expected, routine).value_or("") == "");
+  const std::string defect = runtime::tuning::defect_in(results, expected, routine).value_or("");
+  INFO(defect);
+  CHECK(defect.empty());
   return results;
 }
 
