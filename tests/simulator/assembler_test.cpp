@@ -66,6 +66,7 @@ Lines candidates() {
       "st.<|volatile|release.cta>." + space + ".<|cg|L1::evict_last>.b32 [%d0], T",
       "atom.global.<add|min|and|inc|exch>.<|noftz>." + any + " T, [%d0], T",
       "red.<global|shared>.<add|max>.<|noftz>.v2." + any + " [%d0], {T, T}",
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.<add|min|inc|xor>.<|noftz>." + any + " [%d0], [tile], 16",
   };
   Lines lines;
   for (const std::string& pattern : patterns) {

@@ -1,5 +1,6 @@
 // autosp-sim on the PTX that Triton and nvcc wrote: as it is, and with its synchronization taken out.
 
+#include <array>
 #include <cstdlib>
 
 #include <fmt/core.h>
@@ -31,7 +32,7 @@ Outcome simulate(const fs::path& folder, const std::string& environment = "") {
 
 /// Runs a case with every `from` in one of its files replaced by `to`.
 Outcome simulate_edited(const std::string& name, const std::string& file, const std::string& from,
-                        const std::string& to) {
+                        const std::string& to, const std::string& environment = "") {
   const TemporaryFolder copy;
   fs::copy(corpus() / name, copy.path());
   std::string text = contents_of(copy / file);
@@ -39,7 +40,7 @@ Outcome simulate_edited(const std::string& name, const std::string& file, const 
   for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
     text.replace(at, from.size(), to);
   copy.write(file, text);
-  return simulate(copy.path());
+  return simulate(copy.path(), environment);
 }
 
 TEST_CASE("every case of the PTX corpus passes, with warps and blocks in either order") {
@@ -52,7 +53,7 @@ TEST_CASE("every case of the PTX corpus passes, with warps and blocks in either 
     }
     ++cases;
   }
-  CHECK(cases >= 32);
+  CHECK(cases >= 36);
 }
 
 TEST_CASE("corpus kernels are flagged once a wait or a barrier is taken out") {
@@ -77,6 +78,24 @@ TEST_CASE("corpus kernels are flagged once a wait or a barrier is taken out") {
     const Outcome outcome = simulate_edited(edit.name, "kernel.ptx", edit.from, edit.to);
     CHECK(outcome.status == 1);
     CHECK_THAT(outcome.output, mentions(edit.report));
+  }
+}
+
+TEST_CASE("a buffer that one warp copies out for others needs the fence, the wait and both hand-overs") {
+  const char* name = "sm90_hand_over";
+  CHECK(simulate(corpus() / name, "AUTOSP_SIM_FENCES=1").status == 0);
+  const std::array<const char*, 3> edits[] = {
+      {"fence.proxy.async", "// ", "missing_fence"},
+      {"cp.async.bulk.wait_group.read 0", "cp.async.bulk.wait_group.read 1", "before the wait"},
+      {"bar.sync 1,", "bar.arrive 1,", "shared_race"},
+      {"bar.sync 2,", "bar.arrive 2,", "shared_race"},
+      {"mbarrier.try_wait.parity.shared::cta.b64  P_OUT,", "mov.pred P_OUT, 1; //", "shared_race"},
+  };
+  for (const auto& [from, to, report] : edits) {
+    for (const char* environment : {"AUTOSP_SIM_FENCES=1", "AUTOSP_SIM_FENCES=1 AUTOSP_SIM_SEED=1"}) {
+      CAPTURE(from, environment);
+      CHECK_THAT(simulate_edited(name, "kernel.ptx", from, to, environment).output, mentions(report));
+    }
   }
 }
 

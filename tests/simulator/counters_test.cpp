@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 Json counters_of(const std::string& body, unsigned threads = 32) {
   const TemporaryFolder folder;
   const Machine machine({{"ARCH", "sm_90"}, {"COUNTERS", (folder / "counters").string()}});
-  launch(load(module_around(body, "sm_90a")), threads, allocate(8192));
+  launch(load(module_around(body, "sm_90a", "8.7")), threads, allocate(8192));
   ok(cuCtxSynchronize());
   return Json::parse(contents_of(folder / "counters"));
 }
@@ -46,6 +46,8 @@ TEST_CASE("bank conflicts are the extra wavefronts of each phase") {
       {"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [%r9];", 128, 32, 28},
       {"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [%r9];", 144, 4, 0},
       {"stmatrix.sync.aligned.m8n8.x2.shared.b16 [%r9], {%r0, %r1};", 32, 4, 2},
+      {"stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%r9], {%r0, %r1, %r2, %r3};", 128, 32, 28},
+      {"stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r9], {%r0};", 144, 1, 0},
       {"cp.async.cg.shared.global [%r9], [%data], 16;", 16, 4, 0},
       {"cp.async.cg.shared.global [%r9], [%data], 16;", 64, 16, 12},
   };
@@ -70,7 +72,9 @@ TEST_CASE("a warp instruction pays for each sector once") {
       {"red.global.add.u32 [%d1], 1;", 4, 4, 128},
       {"cp.async.cg.shared.global [%r9], [%d1], 16;", 16, 16, 512},
       {"cp.async.cg.shared.global [%r9], [%d1], 16, 0;", 16, 0, 0},
-      {"cp.async.bulk.global.shared::cta.bulk_group [%d1], [%r9], 64;", 64, 64, 2048},
+      {"cp.async.bulk.global.shared::cta.bulk_group [%d1], [%r9], 64;"
+       "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;",
+       64, 64, 2048},
   };
   for (const auto& [access, stride, sectors, bytes] : cases) {
     CAPTURE(access, stride);
@@ -78,6 +82,16 @@ TEST_CASE("a warp instruction pays for each sector once") {
     CHECK(counters.at("global_sectors") == sectors);
     CHECK(counters.at("global_bytes") == bytes);
   }
+}
+
+TEST_CASE("global atomics and bulk reductions are counted apart, for each thread") {
+  const Json counters = strided(
+      16,
+      "red.global.add.v4.f32 [%d1], {%r0, %r1, %r2, %r3}; atom.add.u32 %r0, [%d1], 1; red.shared.add.u32 [%r9+512], 1;"
+      "setp.lt.u32 %p0, %t, 3; @%p0 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%d1], [tile], 64;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
+  CHECK(counters.at("global_atomics") == 64);
+  CHECK(counters.at("bulk_reductions") == 3);
 }
 
 TEST_CASE("instructions are counted for each warp and line") {

@@ -130,7 +130,9 @@ TEST_CASE("the async proxy needs a fence on the way from any other access") {
   check_legal(copy + wait + fence + barrier + multiply, 128);
 
   const std::string alone = barrier + "setp.ne.u32 %p0, %t, 40; @%p0 exit;";
-  const std::string bulk_store = "cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 32;";
+  const std::string bulk_store =
+      "cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 32;"
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;";
   const std::string bulk_load =
       "mbarrier.init.shared.b64 [tile+1024], 1; mbarrier.arrive.expect_tx.shared.b64 _, [tile+1024], 32;"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%data], 32, [tile+1024];"

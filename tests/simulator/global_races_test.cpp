@@ -156,7 +156,18 @@ TEST_CASE("asynchronous copies take part in global races") {
   check_legal(load_then_store, 1, 64);
   check_race(load_then_store, 2, 64);
   check_race(in_turn("cp.async.ca.shared.global [tile], [%data], 4;", kStore), 2, 1);
-  check_race(in_turn("cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 32;", kLoad), 2, 1);
+}
+
+TEST_CASE("a bulk store is a write of global memory, and a bulk reduction an atomic") {
+  const std::string operands = " [%data], [tile], 32; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+  const std::string store = "cp.async.bulk.global.shared::cta.bulk_group" + operands;
+  const std::string reduce = "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32" + operands;
+  check_legal(reduce + kAdd, 3, 64);
+  for (const auto& [one, other] :
+       {std::pair{store, kLoad}, {store, kAdd}, {store, reduce}, {reduce, kLoad}, {reduce, kStore}}) {
+    check_race(in_turn(one, other), 2, 1);
+    check_race(in_turn(other, one), 2, 1);
+  }
 }
 
 TEST_CASE("global races are found across a huge allocation that is hardly touched") {

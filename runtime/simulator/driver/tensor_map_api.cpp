@@ -16,10 +16,11 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, c
       if (!holds) refuse(code, "a tensor map needs {}", rule);
     };
     // In the order of CUtensorMapDataType, up to the types that TMA rounds as it copies.
-    constexpr std::array<uint8_t, 10> kElementBytes = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+    using enum Type;
+    constexpr std::array kTypes = {u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16};
     system.check_initialized();
     need(system.settings.architecture.sm >= 90, "sm_90 or later", CUDA_ERROR_NOT_SUPPORTED);
-    need(static_cast<size_t>(type) < kElementBytes.size() && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+    need(static_cast<size_t>(type) < kTypes.size() && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
              swizzle <= CU_TENSOR_MAP_SWIZZLE_128B,
          "a plain element type, no interleaving and an sm_90 swizzle in the simulator", CUDA_ERROR_NOT_SUPPORTED);
     need(rank >= 1 && rank <= TensorMap::kMostRank, "a rank from 1 to 5");
@@ -27,7 +28,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, c
     need(reinterpret_cast<uintptr_t>(result) % 64 == 0, "to be aligned to 64 bytes");
 
     TensorMap map{.rank = static_cast<uint8_t>(rank),
-                  .element_bytes = kElementBytes[type],
+                  .type = kTypes[type],
                   .swizzle_bytes = static_cast<uint8_t>(swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 16 << swizzle),
                   .fills_nan = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
                   .address = reinterpret_cast<uint64_t>(address)};
@@ -40,10 +41,10 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, c
       need(box[i] >= 1 && box[i] <= 256, "a box of 1 to 256 elements each way");
       need(element_strides[i] == 1, "element strides of 1 in the simulator", CUDA_ERROR_NOT_SUPPORTED);
       map.extents[i] = extents[i];
-      map.strides[i] = i == 0 ? map.element_bytes : strides[i - 1];
+      map.strides[i] = i == 0 ? map.element_bytes() : strides[i - 1];
       map.box[i] = box[i];
     }
-    const uint32_t row = box[0] * map.element_bytes;
+    const uint32_t row = box[0] * map.element_bytes();
     need(row % 16 == 0, "a box whose rows are a multiple of 16 bytes");
     need(map.swizzle_bytes == 0 || row <= map.swizzle_bytes, "a box whose rows are no wider than the swizzle");
     need(row >= map.swizzle_bytes, "a box whose rows are as wide as the swizzle in the simulator",

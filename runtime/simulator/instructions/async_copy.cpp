@@ -59,6 +59,7 @@ Action arrive_after_copies(Decoder& d) {
 
 Action copy(Decoder& d) {
   d.expect({"async"});
+  if (d.take("reduce")) return bulk_reduction(d);
   if (d.take("bulk")) return bulk_copy(d);
   d.require(80, 70);
   if (d.take("mbarrier")) return arrive_after_copies(d);

@@ -1,58 +1,17 @@
 // atom and red. A device runs one warp at a time, so a read followed by a write is atomic.
 
-#include <cmath>
-
 #include "runtime/simulator/instructions/addressing.h"
-#include "runtime/simulator/machine/floats.h"
+#include "runtime/simulator/instructions/updates.h"
 
 namespace autosp::sim {
 namespace {
 
 using enum Type;
 
-/// The new value, from the old one and the operands.
-using Update = uint64_t (*)(uint64_t old, uint64_t b, uint64_t c, Type type, Space space);
-
-template <double (*kCombine)(double, double)>
-uint64_t update_floats(uint64_t old, uint64_t b, uint64_t, Type type, Space space) {
-  const Type scalar = scalar_of(type);
-  const auto flush = [&](double x) { return type == f32 && space == Space::global ? flush_subnormal(x, f32) : x; };
-  uint64_t packed = 0;
-  for (int shift = 0; shift < bits_of(type); shift += bits_of(scalar)) {
-    const double result = kCombine(flush(decode_float(old >> shift, scalar)), flush(decode_float(b >> shift, scalar)));
-    packed |= encode_float(flush(result), scalar) << shift;
-  }
-  return packed;
-}
-
-double sum(double a, double b) { return a + b; }
-double smaller(double a, double b) { return std::fmin(a, b); }
-double larger(double a, double b) { return std::fmax(a, b); }
-
-bool less(uint64_t a, uint64_t b, Type type) {
-  return is_signed(type) ? static_cast<int64_t>(extend(a, type)) < static_cast<int64_t>(extend(b, type)) : a < b;
-}
-
-Update float_update(Decoder& d, std::string_view operation, Type type, size_t count) {
+void check_float_form(Decoder& d, std::string_view operation, Type type, size_t count) {
   if (is_half(type)) d.expect({"noftz"});
   if (is_bfloat(type)) d.require(90, 78);
-  if (operation == "add") return update_floats<sum>;
-  if (!is_half(type) || count == 1) d.refuse("this operation does not take this type");
-  return operation == "min" ? update_floats<smaller> : update_floats<larger>;
-}
-
-Update integer_update(std::string_view operation) {
-  using U = uint64_t;
-  if (operation == "and") return [](U old, U b, U, Type, Space) { return old & b; };
-  if (operation == "or") return [](U old, U b, U, Type, Space) { return old | b; };
-  if (operation == "xor") return [](U old, U b, U, Type, Space) { return old ^ b; };
-  if (operation == "exch") return [](U, U b, U, Type, Space) { return b; };
-  if (operation == "cas") return [](U old, U b, U c, Type, Space) { return old == b ? c : old; };
-  if (operation == "add") return [](U old, U b, U, Type, Space) { return old + b; };
-  if (operation == "inc") return [](U old, U b, U, Type, Space) { return old >= b ? 0 : old + 1; };
-  if (operation == "dec") return [](U old, U b, U, Type, Space) { return old == 0 || old > b ? b : old - 1; };
-  if (operation == "min") return [](U old, U b, U, Type type, Space) { return less(b, old, type) ? b : old; };
-  return [](U old, U b, U, Type type, Space) { return less(old, b, type) ? b : old; };
+  if (operation != "add" && (!is_half(type) || count == 1)) d.refuse("this operation does not take this type");
 }
 
 Type operand_type(Decoder& d, std::string_view operation) {
@@ -78,7 +37,8 @@ Action atomic(Decoder& d) {
     d.require(90, 81);
     if (!is_float(type) || type == f64 || size > 16 || space == Space::shared) d.refuse("it has no such vector form");
   }
-  const Update update = is_float(type) ? float_update(d, operation, type, count) : integer_update(operation);
+  if (is_float(type)) check_float_form(d, operation, type, count);
+  const Update update = update_of(operation, type);
 
   size_t next = 0;
   const std::vector<Register> targets = returns ? d.targets(next++, count, type) : std::vector<Register>();
@@ -92,6 +52,8 @@ Action atomic(Decoder& d) {
     for_lanes(lanes, [&](int lane) {
       const Place place = resolve(locate(warp, address, lane, size));
       if (place.space == Space::local) fault(FaultKind::out_of_bounds, lane, "local memory has no atomics");
+      if (Counters* counters = warp.block().counters(); counters && place.space == Space::global)
+        counters->add_atomic();
       // Integers are spared, since they are the flags and counters that blocks wait on.
       const bool wrong = warp.block().launch().wrong && place.space == Space::global && is_float(type);
       warp.block().update(warp, lane, place, size, scope, [&](std::byte* data) {

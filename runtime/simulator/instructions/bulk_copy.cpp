@@ -1,10 +1,14 @@
 // cp.async.bulk: one thread copies a range, or a box of a tensor map, between global and shared memory.
+// cp.reduce.async.bulk combines each element with the one in global memory instead, atomically.
 
 #include "runtime/simulator/instructions/addressing.h"
+#include "runtime/simulator/instructions/updates.h"
 #include "runtime/simulator/machine/tensor_map.h"
 
 namespace autosp::sim {
 namespace {
+
+using enum Type;
 
 constexpr uint32_t kChunk = 16;
 
@@ -19,6 +23,7 @@ struct Chunk {
 struct Transfer {
   std::vector<Chunk> chunks;
   uint32_t nan_bytes = 0;  ///< The size of the NaNs that fill what is outside the tensor; 0 for zeros.
+  Type type = b8;          ///< Of a tensor map's elements.
 };
 
 Transfer range_transfer(uint64_t shared, uint64_t global, uint64_t size, int lane) {
@@ -38,8 +43,8 @@ Chunk box_chunk(const TensorMap& map, const std::vector<int64_t>& corner, uint64
     index /= map.box[axis];
     chunk.global += at * map.strides[axis];
     if (axis == 0) {
-      chunk.begin = std::clamp<int64_t>(-at * map.element_bytes, 0, kChunk);
-      chunk.end = std::clamp<int64_t>((extent - at) * map.element_bytes, 0, kChunk);
+      chunk.begin = std::clamp<int64_t>(-at * map.element_bytes(), 0, kChunk);
+      chunk.end = std::clamp<int64_t>((extent - at) * map.element_bytes(), 0, kChunk);
     } else if (at < 0 || at >= extent) {
       chunk.end = 0;
     }
@@ -54,15 +59,15 @@ Transfer box_transfer(Warp& warp, int lane, uint64_t shared, Place place, const 
     fault(FaultKind::illegal_instruction, lane,
           "no tensor map of rank {} is at {:#x} in parameter, constant or global memory", corner.size(), place.address);
   }
-  if (corner[0] * map.element_bytes % kChunk != 0) {
+  if (corner[0] * map.element_bytes() % kChunk != 0) {
     fault(FaultKind::misaligned, lane, "the box starts at element {}, not at a multiple of 16 bytes", corner[0]);
   }
-  uint64_t bytes = map.element_bytes;
+  uint64_t bytes = map.element_bytes();
   for (int axis = 0; axis < map.rank; ++axis) bytes *= map.box[axis];
   warp.block().shared().check_bounds(shared, bytes, lane);
-  Transfer transfer{.nan_bytes = map.fills_nan ? map.element_bytes : 0U};
+  Transfer transfer{.nan_bytes = map.fills_nan ? map.element_bytes() : 0U, .type = map.type};
   for (uint64_t offset = 0; offset < bytes; offset += kChunk) {
-    Chunk& chunk = transfer.chunks.emplace_back(box_chunk(map, corner, offset / map.element_bytes));
+    Chunk& chunk = transfer.chunks.emplace_back(box_chunk(map, corner, offset / map.element_bytes()));
     chunk.shared = swizzled(shared + offset, map.swizzle_bytes);
   }
   return transfer;
@@ -83,12 +88,50 @@ void load(Warp& warp, int lane, const Transfer& transfer, Mbarrier& mbarrier) {
   mbarrier.add(std::move(copy));
 }
 
+const std::byte* start_reading(Warp& warp, int lane, const Chunk& chunk) {
+  warp.bulk_stores.add({static_cast<uint32_t>(chunk.shared), kChunk, lane});
+  return warp.block().shared().start_read(warp.access(lane).through_async_proxy(), chunk.shared, kChunk);
+}
+
 void store(Warp& warp, int lane, const Transfer& transfer) {
-  for (const auto& [shared, global, begin, end] : transfer.chunks) {
-    const std::byte* data = warp.block().shared().start_read(warp.access(lane).through_async_proxy(), shared, kChunk);
-    if (begin < end) warp.block().write(warp, lane, {Space::global, global + begin}, data + begin, end - begin);
-    warp.bulk_stores.add({static_cast<uint32_t>(shared), kChunk, lane});
+  for (const Chunk& chunk : transfer.chunks) {
+    const std::byte* data = start_reading(warp, lane, chunk) + chunk.begin;
+    if (chunk.begin >= chunk.end) continue;
+    warp.block().write(warp, lane, {Space::global, chunk.global + chunk.begin}, data, chunk.end - chunk.begin);
   }
+}
+
+/// The manual's table of operations and types. A tensor map has no untyped elements, so its integers stand for them.
+bool reduces(std::string_view operation, Type type) {
+  if (operation == "add") return type == u32 || type == s32 || type == u64 || is_float(type);
+  if (operation == "inc" || operation == "dec") return type == u32;
+  if (operation == "min" || operation == "max") return is_half(type) || (is_integer(type) && bits_of(type) >= 32);
+  return !is_float(type) && bits_of(type) >= 32;
+}
+
+void reduce(Warp& warp, int lane, const Transfer& transfer, std::string_view operation, Type type) {
+  if (!reduces(operation, type)) {
+    fault(FaultKind::illegal_instruction, lane, "a tensor of {} cannot be reduced with .{}", name_of(type), operation);
+  }
+  Block& block = warp.block();
+  const Update update = update_of(operation, type);
+  const uint32_t step = bytes_of(type);
+  const uint64_t flipped = block.launch().wrong && is_float(type) ? extend(kSignBits, type) : 0;
+  for (const Chunk& chunk : transfer.chunks) {
+    const std::byte* source = start_reading(warp, lane, chunk) + chunk.begin;
+    if (chunk.begin >= chunk.end) continue;
+    const uint32_t size = chunk.end - chunk.begin;
+    block.update(warp, lane, {Space::global, chunk.global + chunk.begin}, size, Strength::device, [&](std::byte* data) {
+      for (uint32_t at = 0; at < size; at += step) {
+        uint64_t old = 0, operand = 0;
+        std::memcpy(&old, data + at, step);
+        std::memcpy(&operand, source + at, step);
+        const uint64_t updated = update(old, operand ^ flipped, 0, type, Space::global);
+        std::memcpy(data + at, &updated, step);
+      }
+    });
+  }
+  if (block.counters()) block.counters()->add_bulk_reduction();
 }
 
 std::vector<Register> corner_operand(Decoder& d, size_t index) {
@@ -103,39 +146,99 @@ std::vector<Register> corner_operand(Decoder& d, size_t index) {
   return corner;
 }
 
-Action start_transfer(Decoder& d) {
-  const std::string_view destination = d.choose({"shared::cluster", "shared::cta", "global"});
-  const bool loads = destination != "global", tensor = d.take("tensor");
-  if (destination == "shared::cta") d.require(90, 86);
-  loads ? d.expect({"global", "mbarrier::complete_tx::bytes"}) : d.expect({"shared::cta", "bulk_group"});
-  const Address near = d.address(loads ? 0 : 1, Space::shared, kChunk);
-  const std::vector<Register> corner = tensor ? corner_operand(d, loads ? 1 : 0) : std::vector<Register>();
-  const Address far = d.address(loads ? 1 : 0, tensor ? Space::generic : Space::global, kChunk, tensor ? 2 : 1);
-  size_t next = 2;
-  const Register size = tensor ? Register{} : d.source(next++, Type::u32);
-  const Address signal = loads ? d.address(next++, Space::shared, 8) : Address{};
-  take_cache_hint(d, next);
+/// The operands that say what is copied.
+class Extent {
+ public:
+  Extent(Decoder& d, bool loads)
+      : loads_(loads),
+        tensor_(d.take("tensor")),
+        near_(d.address(loads ? 0 : 1, Space::shared, kChunk)),
+        corner_(tensor_ ? corner_operand(d, loads ? 1 : 0) : std::vector<Register>()),
+        far_(d.address(loads ? 1 : 0, tensor_ ? Space::generic : Space::global, kChunk, tensor_ ? 2 : 1)),
+        size_(tensor_ ? Register{} : d.source(2, u32)) {}
 
+  bool tensor() const { return tensor_; }
+  size_t operands() const { return tensor_ ? 2 : 3; }
+
+  Transfer transfer(Warp& warp, int lane) const {
+    const uint64_t shared = locate(warp, near_, lane, tensor_ ? 128 : kChunk).address;
+    const Place place = locate(warp, far_, lane, tensor_ ? 64 : kChunk);
+    if (!tensor_) {
+      warp.block().shared().check_bounds(shared, warp.get(size_, lane), lane);
+      return range_transfer(shared, place.address, warp.get(size_, lane), lane);
+    }
+    std::vector<int64_t> corner(corner_.size());
+    for (size_t i = 0; i < corner.size(); ++i) {
+      corner[i] = static_cast<int32_t>(warp.get(corner_[i], lane));
+      if (corner[i] < 0 && !loads_) {
+        fault(FaultKind::illegal_instruction, lane, "a box that is written cannot start at coordinate {}", corner[i]);
+      }
+    }
+    return box_transfer(warp, lane, shared, place, corner);
+  }
+
+ private:
+  bool loads_, tensor_;
+  Address near_;
+  std::vector<Register> corner_;
+  Address far_;
+  Register size_;
+};
+
+Action start_load(Decoder& d) {
+  if (d.choose({"shared::cluster", "shared::cta"}) == "shared::cta") d.require(90, 86);
+  d.expect({"global", "mbarrier::complete_tx::bytes"});
+  const Extent extent(d, true);
+  const Address signal = d.address(extent.operands(), Space::shared, 8);
+  take_cache_hint(d, extent.operands() + 1);
   return action([=](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
-      const uint64_t shared = locate(warp, near, lane, tensor ? 128 : kChunk).address;
-      const Place place = locate(warp, far, lane, tensor ? 64 : kChunk);
-      std::vector<int64_t> coordinates(corner.size());
-      for (size_t i = 0; i < corner.size(); ++i) coordinates[i] = static_cast<int32_t>(warp.get(corner[i], lane));
-      if (!tensor) warp.block().shared().check_bounds(shared, warp.get(size, lane), lane);
-      const Transfer transfer = tensor ? box_transfer(warp, lane, shared, place, coordinates)
-                                       : range_transfer(shared, place.address, warp.get(size, lane), lane);
-      loads ? load(warp, lane, transfer, mbarrier_at(warp, signal, lane)) : store(warp, lane, transfer);
+      const Transfer transfer = extent.transfer(warp, lane);
+      load(warp, lane, transfer, mbarrier_at(warp, signal, lane));
     });
+  });
+}
+
+Extent written_extent(Decoder& d) {
+  if (d.choose({"global", "shared::cta", "shared::cluster"}) != "global") d.refuse("it must write to global memory");
+  d.expect({"shared::cta", "bulk_group"});
+  Extent extent(d, false);
+  take_cache_hint(d, extent.operands());
+  return extent;
+}
+
+Action start_store(Decoder& d) {
+  return action([extent = written_extent(d)](Warp& warp, Mask lanes) {
+    for_lanes(lanes, [&](int lane) { store(warp, lane, extent.transfer(warp, lane)); });
   });
 }
 
 }  // namespace
 
+Action bulk_reduction(Decoder& decoder) {
+  decoder.require(90, 80);
+  decoder.expect({"bulk"});
+  const Extent extent = written_extent(decoder);
+  const std::string_view operation = decoder.choose({"add", "min", "max", "inc", "dec", "and", "or", "xor"});
+  std::optional<Type> type;
+  if (!extent.tensor()) {
+    const bool bitwise = operation == "and" || operation == "or" || operation == "xor";
+    type = bitwise ? decoder.type({b32, b64}) : decoder.type({u32, s32, u64, s64, f16, bf16, f32, f64});
+    if (!reduces(operation, *type)) decoder.refuse("this operation does not take this type");
+    if (operation == "add" && is_half(*type)) decoder.expect({"noftz"});
+  }
+  return action([=](Warp& warp, Mask lanes) {
+    for_lanes(lanes, [&](int lane) {
+      const Transfer transfer = extent.transfer(warp, lane);
+      reduce(warp, lane, transfer, operation, type.value_or(transfer.type));
+    });
+  });
+}
+
 Action bulk_copy(Decoder& decoder) {
   decoder.require(90, 80);
   if (decoder.take("commit_group")) return action([](Warp& warp, Mask lanes) { warp.bulk_stores.commit(lanes); });
-  if (!decoder.take("wait_group")) return start_transfer(decoder);
+  if (!decoder.take("wait_group")) return decoder.has("bulk_group") ? start_store(decoder) : start_load(decoder);
   decoder.take("read");
   return action([keep = decoder.literal(0, 0, INT32_MAX)](Warp& warp, Mask lanes) {
     warp.bulk_stores.wait(lanes, keep, [&](const AsyncGroups::Range& range) {

@@ -31,6 +31,8 @@ Action float_arithmetic(Decoder& decoder, Type type);
 
 /// cp.async.bulk
 Action bulk_copy(Decoder& decoder);
+/// cp.reduce.async.bulk
+Action bulk_reduction(Decoder& decoder);
 
 Action jump_to(Decoder& decoder, uint32_t label);
 

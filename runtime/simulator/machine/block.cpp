@@ -54,7 +54,7 @@ void Block::run(const Dim3& position) {
 
   for (idle_rounds_ = 0;; ++idle_rounds_) {
     const auto unfinished = std::ranges::find_if(warps_, &Warp::alive);
-    if (unfinished == warps_.end()) return;
+    if (unfinished == warps_.end()) return check_copies_ended();
     if (idle_rounds_ > kMostIdleRounds) {
       const auto polling = std::ranges::find_if(warps_, [](const Warp& warp) { return warp.alive() && !warp.waiting; });
       const Warp& warp = polling == warps_.end() ? *unfinished : *polling;
@@ -68,6 +68,18 @@ void Block::run(const Dim3& position) {
         report(warp, fault);
       }
     }
+  }
+}
+
+/// The next block gets this one's shared memory.
+void Block::check_copies_ended() const {
+  for (const Warp& warp : warps_) {
+    if (warp.bulk_stores.unfinished().empty()) continue;
+    const AsyncGroups::Range& range = warp.bulk_stores.unfinished().back();
+    report(warp,
+           {FaultKind::shared_race, range.lane,
+            fmt::format("the block ends with no cp.async.bulk.wait_group for a copy that reads shared address {:#x}",
+                        range.address)});
   }
 }
 

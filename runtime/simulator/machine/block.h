@@ -124,6 +124,7 @@ class Block {
   void find_allocation(uint64_t address, uint64_t size, int lane);
   const std::byte* read_near(Warp& warp, int lane, Place place, uint32_t size, Strength strength);
   void write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, Strength strength);
+  void check_copies_ended() const;
   [[noreturn]] void report(const Warp& warp, const Fault& fault) const;
 
   const Launch& launch_;

@@ -35,6 +35,8 @@ void Counters::touch_global(uint64_t address, uint64_t size) { ranges_.emplace_b
 void Counters::retire(uint32_t instruction) {
   Counts& counts = counts_[instruction];
   ++counts.instructions;
+  counts.global_atomics += std::exchange(atomics_, 0);
+  counts.bulk_reductions += std::exchange(bulk_reductions_, 0);
 
   std::ranges::sort(words_);
   const auto last = std::ranges::unique(words_).begin();
@@ -62,8 +64,9 @@ void Counters::retire(uint32_t instruction) {
 
 std::string Counters::Counts::fields() const {
   return fmt::format(
-      R"("instructions":{},"shared_wavefronts":{},"bank_conflicts":{},"global_sectors":{},"global_bytes":{})",
-      instructions, shared_wavefronts, bank_conflicts, global_sectors, global_bytes);
+      R"("instructions":{},"shared_wavefronts":{},"bank_conflicts":{},"global_sectors":{},"global_bytes":{},)"
+      R"("global_atomics":{},"bulk_reductions":{})",
+      instructions, shared_wavefronts, bank_conflicts, global_sectors, global_bytes, global_atomics, bulk_reductions);
 }
 
 std::string Counters::to_json(const Launch& launch) const {
@@ -77,6 +80,8 @@ std::string Counters::to_json(const Launch& launch) const {
     total.bank_conflicts += counts.bank_conflicts;
     total.global_sectors += counts.global_sectors;
     total.global_bytes += counts.global_bytes;
+    total.global_atomics += counts.global_atomics;
+    total.bulk_reductions += counts.bulk_reductions;
     const Listing& listing = launch.kernel->listings[i];
     lines += fmt::format(R"({}{{"line":{},"text":{},{}}})", lines.empty() ? "" : ",", listing.line,
                          quoted(listing.text), counts.fields());

@@ -19,6 +19,8 @@ class Counters {
   // The accesses of the instruction that is running.
   void touch_shared(int lane, uint64_t address, uint32_t size);
   void touch_global(uint64_t address, uint64_t size);
+  void add_atomic() { ++atomics_; }
+  void add_bulk_reduction() { ++bulk_reductions_; }
 
   /// Charges one issue of `instruction`, and the accesses since the last, to it.
   void retire(uint32_t instruction);
@@ -33,6 +35,8 @@ class Counters {
     uint64_t bank_conflicts = 0;  ///< The wavefronts after the first of each phase.
     uint64_t global_sectors = 0;
     uint64_t global_bytes = 0;
+    uint64_t global_atomics = 0;   ///< Of `atom` and `red`, one for each thread.
+    uint64_t bulk_reductions = 0;  ///< One for each thread, whatever the size.
 
     std::string fields() const;
   };
@@ -40,6 +44,7 @@ class Counters {
   std::vector<Counts> counts_;
   std::vector<std::pair<uint32_t, uint64_t>> words_;   ///< With the phase that each is in.
   std::vector<std::pair<uint64_t, uint64_t>> ranges_;  ///< Of global memory: begin and end.
+  uint64_t atomics_ = 0, bulk_reductions_ = 0;
 };
 
 }  // namespace autosp::sim

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "runtime/simulator/ptx/types.h"
+
 namespace autosp::sim {
 
 struct TensorMap {
@@ -12,13 +14,15 @@ struct TensorMap {
 
   uint32_t tag = kTag;
   uint8_t rank = 0;
-  uint8_t element_bytes = 0;
+  Type type = Type::u8;
   uint8_t swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
   bool fills_nan = false;
   uint64_t address = 0;
   std::array<uint64_t, kMostRank> extents{};
   std::array<uint64_t, kMostRank> strides{};  ///< In bytes.
   std::array<uint16_t, kMostRank> box{};
+
+  int element_bytes() const { return bytes_of(type); }
 };
 
 static_assert(sizeof(TensorMap) <= 128);

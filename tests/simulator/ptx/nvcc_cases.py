@@ -1,11 +1,11 @@
-"""The kernels of faults.cu, with their faults and repaired."""
+"""The kernels of faults.cu, with their faults and repaired, and those for Hopper."""
 
 import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from case import Argument, Buffer, Case, Random, normal, output, plain_param, run
+from case import Argument, Buffer, Case, Json, Random, normal, output, plain_param, run
 
 HERE = Path(__file__).resolve().parent
 
@@ -49,24 +49,49 @@ def fault_arguments(rng: Random, name: str, *, faulty: bool) -> dict[str, Argume
     return {"x": x, "out": Buffer("fp32", out.values) if faulty else out, **extra}
 
 
-def nvcc_case(rng: Random, name: str, *, faulty: bool) -> Case:
-    """A kernel of faults.cu, with its fault or repaired."""
-    flags = ["-ptx", "-arch=sm_80", f"-DKERNEL_{name}", f"-DFAULTY={faulty:d}"]
+def compile_cuda(file: str, *flags: str) -> str:
+    """Return the PTX of a file in this folder."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.ptx")
-        run("nvcc", *flags, HERE / "faults.cu", "-o", path)
-        ptx = path.read_text()
-    instruction, faulty_pattern, repaired_pattern = FAULTS[name]
-    arguments = fault_arguments(rng, name, faulty=faulty)
-    launch = {
+        run("nvcc", "-ptx", *flags, HERE / file, "-o", path)
+        return path.read_text()
+
+
+def describe_launch(ptx: str, blocks: int, threads: int, params: list[Json]) -> Json:
+    """Describe a launch that must not fault."""
+    return {
         "producer": "nvcc " + re.findall(r"V(\d+\.\d+\.\d+)", ptx)[0],
         "constants": {},
-        "entry": name,
-        "grid": [3, 1, 1],
-        "block": [128, 1, 1],
+        "entry": re.findall(r"\.entry (\w+)", ptx)[0],
+        "grid": [blocks, 1, 1],
+        "block": [threads, 1, 1],
         "dynamic_shared_bytes": 0,
-        "params": [plain_param(*item) for item in arguments.items()],
-        "fault": {"kind": name, "instruction": instruction} if faulty else None,
+        "params": params,
+        "fault": None,
     }
+
+
+def nvcc_case(rng: Random, name: str, *, faulty: bool) -> Case:
+    """A kernel of faults.cu, with its fault or repaired."""
+    ptx = compile_cuda("faults.cu", "-arch=sm_80", f"-DKERNEL_{name}", f"-DFAULTY={faulty:d}")
+    instruction, faulty_pattern, repaired_pattern = FAULTS[name]
+    arguments = fault_arguments(rng, name, faulty=faulty)
+    launch = describe_launch(ptx, 3, 128, [plain_param(*item) for item in arguments.items()])
+    if faulty:
+        launch["fault"] = {"kind": name, "instruction": instruction}
     patterns = [instruction, faulty_pattern if faulty else repaired_pattern]
     return Case(ptx, launch, arguments, patterns)
+
+
+def hand_over_case(rng: Random) -> Case:
+    """Two blocks of hand_over.cu: three rounds, two warps, and fourteen 8 x 8 tiles for each."""
+    x = rng.integers(-60, 60, (2, 3, 2, 14, 8, 8)).astype(np.float64)
+    tiles = np.concatenate([x[..., :7, :, :], x[..., 7:, :, :].swapaxes(-1, -2)], axis=3)
+    arguments = {
+        "x": Buffer("bf16", x),
+        "out": Buffer("bf16", np.zeros(x.shape), tiles),
+        "sum": Buffer("bf16", np.ones(x.shape[1:]), 1 + tiles.sum(0)),
+    }
+    ptx = compile_cuda("hand_over.cu", "-arch=sm_90a")
+    launch = describe_launch(ptx, 2, 96, [plain_param(*item) for item in arguments.items()])
+    return Case(ptx, launch, arguments, ["stmatrix.*x1.trans", "cp.reduce.async.bulk.*add.noftz.bf16", "bar.arrive"])

@@ -117,6 +117,19 @@ def tma_case(
     return triton_case(kernel, grid, arguments, constants, build)
 
 
+def split_case(rng: Random, dtype: str, patterns: list[str]) -> Case:
+    """A matmul whose blocks split k and reduce into c. Its small integers make every sum exact."""
+    a, b, before = (rng.integers(-1, 2, shape).astype(np.float64) for shape in [(72, 96), (24, 96), (24, 72)])
+    c = Buffer(dtype, before, before + b @ a.T)
+    arguments = {
+        "a": TensorMap(Buffer("bf16", a), (64, 32)),
+        "b": TensorMap(Buffer("bf16", b), (32, 32)),
+        "c": TensorMap(c, (32, 64)),
+    }
+    build = Build(90, patterns=["cp.reduce.async.bulk.tensor.2d.*add", *patterns], swizzles={64})
+    return triton_case(kernels.matmul_split, (2, 3), arguments, {"bm": 64, "bn": 32, "bk": 32}, build)
+
+
 def causal_softmax(q: Array, k: Array, scale: float) -> tuple[Array, Array]:
     """Return the attention weights and their base-2 log-sum-exp."""
     weight = np.tril(np.exp(scale * q @ k.swapaxes(1, 2)))
