@@ -251,6 +251,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   .dynamic_shared_bytes = shared_bytes,
                   .parameters = gather_parameters(*function.kernel, parameters, extra),
                   .device = device.ordinal,
+                  .sm = system.settings.architecture.sm,
                   .reversed = system.settings.seed % 2 == 1,
                   .fences = system.settings.fences,
                   .global_races = system.settings.global_races,

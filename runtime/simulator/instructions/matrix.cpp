@@ -105,60 +105,14 @@ Action multiply_matrices(Decoder& d) {
   return action([=, result = d.targets(0, sums, packed_sum), a = d.sources(1, 2 * words, packed),
                  b = d.sources(2, words, packed), c = d.sources(3, sums, packed_sum)](Warp& warp, Mask lanes) {
     require_whole_warp(lanes);
-    Fragment<16> left;
-    Fragment<8> right;
-    gather_fragment<16>(warp, a, input, left);
-    gather_fragment<8>(warp, b, input, right);
-    multiply_accumulate(warp, left, right, depth, c, result);
+    const auto factors = [&](std::span<const Register> registers, size_t index, size_t count) {
+      return Factors(gather_strip(warp, registers, index, count), static_cast<int>(4 * words), input);
+    };
+    multiply_accumulate(warp, {factors(a, 0, 2), factors(a, 1, 2)}, factors(b, 0, 1), c, result);
   });
 }
 
 }  // namespace
-
-void multiply_accumulate(Warp& warp, const Fragment<16>& a, const Fragment<8>& b, int depth,
-                         std::span<const Register> c, std::span<const Register> d) {
-  using Row = float __attribute__((vector_size(32)));
-  Row right[kMostDepth];
-  for (int k = 0; k < depth; ++k)
-    right[k] = Row{b[0][k], b[1][k], b[2][k], b[3][k], b[4][k], b[5][k], b[6][k], b[7][k]};
-
-  float tiles[2][2 * kLanes] = {};
-  for (int half = 0; half < 2; ++half) {
-    float (&tile)[2 * kLanes] = tiles[half];
-    if (c.size() == 2) widen_pairs(warp.row<uint32_t>(c[half]), f16, tile);
-    if (c.size() == 4) {
-      const uint32_t *even = warp.row<uint32_t>(c[2 * half]), *odd = warp.row<uint32_t>(c[2 * half + 1]);
-      for (int lane = 0; lane < kLanes; ++lane) {
-        tile[2 * lane] = std::bit_cast<float>(even[lane]);
-        tile[2 * lane + 1] = std::bit_cast<float>(odd[lane]);
-      }
-    }
-    Row sums[8];
-    std::memcpy(sums, tile, sizeof sums);
-    for (int k = 0; k < depth; ++k) {
-#pragma GCC unroll 8
-      for (int row = 0; row < 8; ++row) sums[row] += a[8 * half + row][k] * right[k];
-    }
-    std::memcpy(tile, sums, sizeof sums);
-  }
-
-  for (int half = 0; half < 2; ++half) {
-    const float* tile = tiles[half];
-    uint32_t even[kLanes], odd[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      even[lane] = std::bit_cast<uint32_t>(tile[2 * lane]);
-      odd[lane] = std::bit_cast<uint32_t>(tile[2 * lane + 1]);
-    }
-    if (d.size() == 4) {
-      warp.set_lanes(d[2 * half], kAllLanes, even);
-      warp.set_lanes(d[2 * half + 1], kAllLanes, odd);
-      continue;
-    }
-    for (int lane = 0; lane < kLanes; ++lane) {
-      warp.set(d[half], lane, encode_float(tile[2 * lane], f16) | encode_float(tile[2 * lane + 1], f16) << 16);
-    }
-  }
-}
 
 Definitions matrix_instructions() {
   return {{"ldmatrix", load_matrix},

@@ -18,8 +18,7 @@ constexpr int kWarpsInGroup = 4;
 /// in chunks of 16 bytes, which lie along k, or if it is `transposed` along m or n.
 class SharedOperand {
  public:
-  SharedOperand(Warp& warp, Register descriptor, Type type, bool transposed)
-      : warp_(warp), type_(type), transposed_(transposed) {
+  SharedOperand(Warp& warp, Register descriptor, bool transposed) : warp_(warp), transposed_(transposed) {
     const uint64_t bits = warp.get(descriptor, 0);
     for (int lane = 1; lane < kLanes; ++lane) {
       if (warp.get(descriptor, lane) != bits)
@@ -34,16 +33,20 @@ class SharedOperand {
   }
 
   /// Reads the eight rows of the `tile`th tile along m or n.
-  void read(uint32_t tile, std::array<float, kMostDepth>* rows) {
-    const int elements = 16 / bytes_of(type_);
+  Strip read(uint32_t tile) {
+    Strip strip;
     for (uint32_t half = 0; half < 2; ++half) {
-      for (uint32_t line = 0; line < 8; ++line) {
-        const std::byte* chunk = read_chunk(offset_of(tile, half) + line * std::max(swizzle_, 16U));
-        for (int i = 0; i < elements; ++i) {
-          (transposed_ ? rows[i][8 * half + line] : rows[line][elements * half + i]) = element(chunk, i);
-        }
+      const uint32_t first = offset_of(tile, half);
+      uint16_t lines[8][8];
+      for (uint32_t line = 0; line < 8; ++line)
+        std::memcpy(lines[line], read_chunk(first + line * std::max(swizzle_, 16U)), 16);
+      if (!transposed_) place_tile(lines, half, strip);
+      for (int i = 0; transposed_ && i < 4; ++i) {
+        for (int row = 0; row < 8; ++row)
+          strip[4 * half + i][row] = lines[2 * i][row] | uint32_t{lines[2 * i + 1][row]} << 16;
       }
     }
+    return strip;
   }
 
  private:
@@ -62,14 +65,7 @@ class SharedOperand {
     return chunk;
   }
 
-  float element(const std::byte* chunk, int index) const {
-    uint32_t bits = 0;
-    type_ == tf32 ? std::memcpy(&bits, chunk + 4 * index, 4) : std::memcpy(&bits, chunk + 2 * index, 2);
-    return type_ == tf32 ? widen_tf32(bits) : type_ == bf16 ? widen_bf16(bits) : widen_f16(bits);
-  }
-
   Warp& warp_;
-  Type type_;
   bool transposed_;
   uint32_t start_, leading_, stride_, swizzle_;
 };
@@ -99,29 +95,29 @@ Action multiply(Decoder& d) {
   const Predicate accumulates = d.predicate(3);
   const int64_t sign = d.literal(4, -1, 1) * d.literal(5, -1, 1);
   if (sign == 0) d.refuse("a scale is 1 or -1");
+  const uint32_t flipped = sign > 0 ? 0 : input == tf32 ? 0x80000000 : 0x80008000;
   const bool transposes_a = input != tf32 && !a_in_registers && d.literal(6, 0, 1) == 1;
   const bool transposes_b = input != tf32 && d.literal(a_in_registers ? 6 : 7, 0, 1) == 1;
 
   return action([=](Warp& warp, Mask lanes) {
     require_whole_warp(lanes);
     warp.product_registers.start(sums, std::span(a).first(a_in_registers ? a.size() : 0), 8 * tiles);
-    Fragment<16> left{};
-    if (a_in_registers) {
-      gather_fragment<16>(warp, a, input, left);
-    } else {
-      SharedOperand operand(warp, a[0], input, transposes_a);
-      for (uint32_t half = 0; half < 2; ++half) operand.read(warp.index() % kWarpsInGroup * 2 + half, &left[8 * half]);
-    }
-    for (auto& row : left) {
-      for (float& value : row) value *= static_cast<float>(sign);
-    }
-    SharedOperand operand(warp, b, input, transposes_b);
+    const auto strip_of_a = [&](uint32_t half) {
+      Strip strip = a_in_registers
+                        ? gather_strip(warp, a, half, 2)
+                        : SharedOperand(warp, a[0], transposes_a).read(warp.index() % kWarpsInGroup * 2 + half);
+      for (auto& words : strip) {
+        for (uint32_t& word : words) word ^= flipped;
+      }
+      return Factors(strip, kMostWords, input);
+    };
+    const std::array<Factors, 2> left = {strip_of_a(0), strip_of_a(1)};
+    SharedOperand operand(warp, b, transposes_b);
     const bool adds = warp.lanes_where(accumulates) != 0;
     for (uint32_t tile = 0; tile < tiles; ++tile) {
-      Fragment<8> right;
-      operand.read(tile, right.data());
+      const Factors right(operand.read(tile), kMostWords, input);
       const auto registers = std::span(sums).subspan(tile * per_tile, per_tile);
-      multiply_accumulate(warp, left, right, depth, registers.first(adds ? per_tile : 0), registers);
+      multiply_accumulate(warp, left, right, registers.first(adds ? per_tile : 0), registers);
     }
   });
 }

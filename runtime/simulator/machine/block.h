@@ -22,6 +22,7 @@ struct Launch {
   uint32_t dynamic_shared_bytes;
   std::vector<std::byte> parameters;
   int device;
+  int sm;             ///< The architecture that runs it, such as 90.
   bool reversed;      ///< Blocks, and the warps of each, take their turns last to first.
   bool fences;        ///< A missing proxy fence or wgmma.fence is a fault.
   bool global_races;  ///< So is a race in global memory.
