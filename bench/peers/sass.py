@@ -6,86 +6,124 @@ one without masks. Each of its instructions counts once, so a spin on an mbarrie
 
 import re
 import subprocess
-import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+LOADS = {"UTMALDG", "LDGSTS"}
+BULK_REDUCTIONS = {"UTMAREDG", "UBLKRED"}
+ATOMICS = {"RED", "REDG", "ATOMG"}
+
+
+class NoFigures(Exception):
+    """A tool refused the kernel, or it has no main loop."""
+
+
+@dataclass
+class Instruction:
+    text: str
+    control: int  # From the lowest bit: stall count (4), yield (1), write and read scoreboards (3 each), wait mask (6).
+
+    def __post_init__(self) -> None:
+        words = self.text.split()
+        self.name = words[1] if words[0].startswith("@") else words[0]
+        self.op = self.name.split(".")[0]
+        shape = re.match(r"HGMMA\.64x(\d+)x16", self.name)
+        self.columns = int(shape[1]) if shape else 0
+
+
+Loop = list[Instruction]
+
 
 @dataclass(frozen=True)
-class Tools:
-    ptxas: Path
-    nvdisasm: Path
-
-
-@dataclass(frozen=True)
-class Code:
+class Resources:
     registers: int
     spilled_bytes: int
     notices: list[str]
-    # The instructions of one iteration, and its tensor-core FLOP, for one warp.
-    loop: int
-    loop_flop: int
-    # The same iteration in the warp that only copies, if there is one.
-    producer_loop: int
+
+
+@dataclass(frozen=True)
+class Loops:
+    # One iteration of a multiplying warp.
+    main: Loop
+    # The same iteration in the warps that only load or only store, if there are any.
+    copying: list[Loop]
 
     def per_mflop(self, warps: int) -> float:
-        return (self.loop * warps + self.producer_loop) / (self.loop_flop * warps) * 1e6
+        return (len(self.main) * warps + sum(map(len, self.copying))) / (flop_of(self.main) * warps) * 1e6
 
 
 def run(*command: str | Path) -> str:
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, command))} ended with status {result.returncode}\n{result.stdout}")
+        raise NoFigures(f"{' '.join(map(str, command))} ended with status {result.returncode}\n{result.stdout}")
     return result.stdout
 
 
-def flop_of(instructions: list[str]) -> int:
+def assemble(ptx: Path, cubin: Path, ptxas: Path) -> Resources:
+    target = re.search(r"^\.target (\w+)", ptx.read_text(), re.MULTILINE)
+    if not target:
+        raise NoFigures(f"{ptx} has no .target")
+    log = run(ptxas, "-v", f"-arch={target[1]}", ptx, "-o", cubin)
+    return Resources(
+        registers=int(re.findall(r"Used (\d+) registers", log)[0]),
+        spilled_bytes=int(re.findall(r"(\d+) bytes spill stores", log)[0]),
+        notices=sorted(set(re.findall(r"\((C\d{4})\)", log))),
+    )
+
+
+def disassemble(cubin: Path, nvdisasm: Path) -> str:
+    """A line for each instruction, which ends with the upper half of its encoding."""
+    return re.sub(r"/\* 0x[0-9a-f]{16} \*/\s+(?=/\* 0x)", "", run(nvdisasm, "-c", "-hex", cubin))
+
+
+def count(loop: Loop, ops: set[str]) -> int:
+    return sum(instruction.op in ops for instruction in loop)
+
+
+def flop_of(loop: Loop) -> int:
     """A warp's share: four warps make one HGMMA."""
-    text = "\n".join(instructions)
-    shapes = re.findall(r"\bHGMMA\.(\d+)x(\d+)x(\d+)", text)
-    return 4096 * text.count("HMMA.16816") + sum(2 * int(m) * int(n) * int(k) // 4 for m, n, k in shapes)
+    return sum(4096 if i.name.startswith("HMMA.16816") else 2 * 64 * i.columns * 16 // 4 for i in loop)
 
 
-def loops_of(listing: str) -> list[list[str]]:
-    instructions: list[str] = []
+def parse(listing: str) -> tuple[list[Instruction], list[slice]]:
+    """The kernel's instructions, and where its loops lie among them."""
+    code: list[Instruction] = []
     labels: dict[str, int] = {}
     ends: dict[int, int] = {}
     for line in listing.splitlines():
         if label := re.match(r"(\.L_\w+):", line):
-            labels[label[1]] = len(instructions)
-        elif instruction := re.match(r"\s+/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", line):
-            instructions.append(instruction[1])
-            target = re.search(r"\bBRA\b.*\((\.L_\w+)\)", instruction[1])
+            labels[label[1]] = len(code)
+        elif found := re.match(r"\s+/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;\s+/\* (0x[0-9a-f]+)", line):
+            text = found[1]
             # ptxas moves a spin to the end of the kernel, from where a plain branch returns. That closes no loop.
-            leaves_spin = instruction[1].startswith("BRA") and any("TRYWAIT" in each for each in instructions[-4:])
-            if target and target[1] in labels and not leaves_spin:
-                ends[labels[target[1]]] = len(instructions)
-    return [instructions[start:end] for start, end in sorted(ends.items())]
+            leaves_spin = text.startswith("BRA") and any("TRYWAIT" in each.text for each in code[-4:])
+            # Nor does the branch that repeats a uniform instruction for each active lane.
+            for_each_lane = "BRA.U.ANY" in text
+            code.append(Instruction(text, int(found[2], 16) >> 41))
+            target = re.search(r"\bBRA\b.*\((\.L_\w+)\)", text)
+            if target and target[1] in labels and not leaves_spin and not for_each_lane:
+                ends[labels[target[1]]] = len(code)
+    return code, [slice(start, end) for start, end in ends.items()]
 
 
-def copies(loop: list[str]) -> int:
-    return sum("UTMALDG" in instruction or "LDGSTS" in instruction for instruction in loop)
+def loops_of(listing: str) -> Loops:
+    code, spans = parse(listing)
 
+    def innermost(wanted: Callable[[Loop], object]) -> list[Loop]:
+        chosen = [span for span in spans if wanted(code[span])]
+        return [code[a] for a in chosen if not any(a.start < b.start and b.stop <= a.stop for b in chosen)]
 
-def inspect(ptx: Path, tools: Tools) -> Code:
-    target = re.findall(r"^\.target (\w+)", ptx.read_text(), re.MULTILINE)[0]
-    cubin = ptx.with_suffix(".cubin")
-    log = run(tools.ptxas, "-v", f"-arch={target}", ptx, "-o", cubin)
-    listing = run(tools.nvdisasm, "-c", cubin)
-    ptx.with_suffix(".sass").write_text(listing)
+    def longest_copying(ops: set[str]) -> Loop:
+        """A copying warp's loops cannot be told apart, so the longest is charged."""
+        return max(innermost(lambda loop: count(loop, ops) and not flop_of(loop)), key=len, default=[])
 
-    loops = loops_of(listing)
-    multiplying = [loop for loop in loops if flop_of(loop) > 0]
+    multiplying = innermost(flop_of)
     if not multiplying:
-        sys.exit(f"{ptx} has no loop with a tensor-core instruction")
+        raise NoFigures("the kernel has no loop with a tensor-core instruction")
     main = min(multiplying, key=lambda loop: len(loop) / flop_of(loop))
-    # If the main loop copies nothing, another warp does. Its loops cannot be told apart, so the longest is charged.
-    producing = [len(loop) for loop in loops if copies(loop) and not flop_of(loop) and not copies(main)]
-    return Code(
-        registers=int(re.findall(r"Used (\d+) registers", log)[0]),
-        spilled_bytes=int(re.findall(r"(\d+) bytes spill stores", log)[0]),
-        notices=sorted(set(re.findall(r"\((C\d{4})\)", log))),
-        loop=len(main),
-        loop_flop=flop_of(main),
-        producer_loop=max(producing, default=0),
-    )
+    loading = [] if count(main, LOADS) else longest_copying(LOADS)
+    # A storing warp keeps step with the main loop only to add what that leaves in shared memory, as with dQ.
+    hands_over = count(main, {"STS", "STSM"}) and not count(main, BULK_REDUCTIONS)
+    storing = longest_copying(BULK_REDUCTIONS) if hands_over else []
+    return Loops(main, [loop for loop in (loading, storing) if loop])
