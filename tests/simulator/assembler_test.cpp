@@ -67,6 +67,14 @@ Lines candidates() {
       "atom.global.<add|min|and|inc|exch>.<|noftz>." + any + " T, [%d0], T",
       "red.<global|shared>.<add|max>.<|noftz>.v2." + any + " [%d0], {T, T}",
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.<add|min|inc|xor>.<|noftz>." + any + " [%d0], [tile], 16",
+      "barrier.cluster.<arrive|wait>.<|release|relaxed|acquire>.<|aligned> ",
+      "mapa.<|shared|shared::cluster>.<u32|u64|b32> T, T, %r0",
+      "getctarank.<|shared|shared::cluster>.<u32|u64> %r0, T",
+      "mbarrier.<arrive|arrive.expect_tx|arrive.noComplete>.<|release.cluster>.<shared|shared::cluster>.b64 <_|T>, "
+      "[%r0], 1",
+      "mbarrier.<init|expect_tx>.<shared|shared::cluster>.b64 [%r0], 1",
+      "mbarrier.try_wait.parity.<|acquire.cluster>.<shared|shared::cluster>.b64 %p0, [%r0], 1",
+      "ld.<|volatile|acquire.cluster>.shared::cluster.b32 T, [%r0]",
   };
   Lines lines;
   for (const std::string& pattern : patterns) {

@@ -53,7 +53,7 @@ TEST_CASE("every case of the PTX corpus passes, with warps and blocks in either 
     }
     ++cases;
   }
-  CHECK(cases >= 36);
+  CHECK(cases >= 39);
 }
 
 TEST_CASE("corpus kernels are flagged once a wait or a barrier is taken out") {
@@ -81,22 +81,39 @@ TEST_CASE("corpus kernels are flagged once a wait or a barrier is taken out") {
   }
 }
 
-TEST_CASE("a buffer that one warp copies out for others needs the fence, the wait and both hand-overs") {
-  const char* name = "sm90_hand_over";
-  CHECK(simulate(corpus() / name, "AUTOSP_SIM_FENCES=1").status == 0);
-  const std::array<const char*, 3> edits[] = {
-      {"fence.proxy.async", "// ", "missing_fence"},
-      {"cp.async.bulk.wait_group.read 0", "cp.async.bulk.wait_group.read 1", "before the wait"},
-      {"bar.sync 1,", "bar.arrive 1,", "shared_race"},
-      {"bar.sync 2,", "bar.arrive 2,", "shared_race"},
-      {"mbarrier.try_wait.parity.shared::cta.b64  P_OUT,", "mov.pred P_OUT, 1; //", "shared_race"},
-  };
-  for (const auto& [from, to, report] : edits) {
-    for (const char* environment : {"AUTOSP_SIM_FENCES=1", "AUTOSP_SIM_FENCES=1 AUTOSP_SIM_SEED=1"}) {
+/// A case has all its fences, and each edit (from, to, report) makes a fault in either order of its warps.
+void check_needs(const char* name, std::initializer_list<std::array<const char*, 3>> edits) {
+  for (const char* environment : {"AUTOSP_SIM_FENCES=1", "AUTOSP_SIM_FENCES=1 AUTOSP_SIM_SEED=1"}) {
+    CHECK(simulate(corpus() / name, environment).status == 0);
+    for (const auto& [from, to, report] : edits) {
       CAPTURE(from, environment);
       CHECK_THAT(simulate_edited(name, "kernel.ptx", from, to, environment).output, mentions(report));
     }
   }
+}
+
+TEST_CASE("a buffer that one warp copies out for others needs the fence, the wait and both hand-overs") {
+  check_needs("sm90_hand_over",
+              {
+                  {"fence.proxy.async", "// ", "missing_fence"},
+                  {"cp.async.bulk.wait_group.read 0", "cp.async.bulk.wait_group.read 1", "before the wait"},
+                  {"bar.sync 1,", "bar.arrive 1,", "shared_race"},
+                  {"bar.sync 2,", "bar.arrive 2,", "shared_race"},
+                  {"mbarrier.try_wait.parity.shared::cta.b64  P_OUT,", "mov.pred P_OUT, 1; //", "shared_race"},
+              });
+}
+
+TEST_CASE("a multicast pipeline needs its start, its fences and both blocks' releases") {
+  check_needs("sm90_cluster_multicast",
+              {
+                  {"fence.mbarrier_init", "// ", "mbarrier.init"},
+                  {"barrier.cluster.wait.aligned", "bar.sync 0", "before a barrier.cluster shows"},
+                  {"fence.proxy.async", "// ", "missing_fence"},
+                  {"mbarrier.arrive.shared::cluster",
+                   ".reg .b32 own; mov.u32 own, %cluster_ctarank; mapa.shared::cluster.u32 remote, remote, own; "
+                   "mbarrier.arrive.shared::cluster",
+                   "shared_race"},
+              });
 }
 
 TEST_CASE("autosp-sim excuses the corpus's missing fences unless it is told not to") {

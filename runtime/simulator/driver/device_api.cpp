@@ -36,6 +36,7 @@ int attribute_of(const Settings& settings, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return kRegisters;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return kLargestPitch;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return architecture.sm >= 90;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return kLanes;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:

@@ -44,6 +44,7 @@ constexpr Status kStatuses[] = {
     AUTOSP_STATUS(CUDA_ERROR_SYSTEM_NOT_READY, "the system is not ready"),
     AUTOSP_STATUS(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the driver's library and its kernel module differ"),
     AUTOSP_STATUS(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, "the device has no forward compatibility"),
+    AUTOSP_STATUS(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the launch's cluster size is wrong"),
     AUTOSP_STATUS(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef AUTOSP_STATUS

@@ -5,7 +5,7 @@
 
 #include "runtime/simulator/driver/mishaps.h"
 #include "runtime/simulator/driver/system.h"
-#include "runtime/simulator/machine/block.h"
+#include "runtime/simulator/machine/cluster.h"
 
 using namespace autosp::sim;
 
@@ -90,6 +90,41 @@ void check_shape(const Launch& launch, const Function& function) {
            "kernel {}: {} bytes of dynamic shared memory are over its limit of {}, which cuFuncSetAttribute raises",
            kernel.name, launch.dynamic_shared_bytes, function.max_dynamic_shared_bytes);
   }
+}
+
+/// `asked` is the size that the launch gives, if it does.
+Dim3 cluster_of(const Kernel& kernel, const Dim3& grid, const std::optional<Dim3>& asked, int sm) {
+  const Dim3 size = asked.value_or(kernel.required_cluster.value_or(Dim3{1, 1, 1}));
+  const auto need = [&](bool holds, const std::string& rule) {
+    if (holds) return;
+    refuse(CUDA_ERROR_INVALID_CLUSTER_SIZE, "kernel {}: a cluster of {} x {} x {} blocks must {}", kernel.name, size[0],
+           size[1], size[2], rule);
+  };
+  if (!asked && !kernel.required_cluster && !kernel.explicit_cluster) return size;
+  need(asked || kernel.required_cluster, "be asked for, since the kernel is .explicitcluster");
+  need(sm >= 90 || size == Dim3{1, 1, 1}, "run on sm_90 or later");
+  need(size == kernel.required_cluster.value_or(size), "be that of .reqnctapercluster");
+  for (int axis = 0; axis < 3; ++axis) {
+    need(size[axis] > 0 && grid[axis] % size[axis] == 0, "divide the grid " + coordinates(grid));
+  }
+  need(std::max<uint64_t>(volume(size), std::ranges::max(size)) <= kernel.max_cluster_blocks,
+       fmt::format("have at most {}", kernel.max_cluster_blocks));
+  return size;
+}
+
+/// The one attribute that the simulator acts on.
+std::optional<Dim3> cluster_attribute(const CUlaunchConfig& config) {
+  std::optional<Dim3> size;
+  if (config.numAttrs > 0) required(config.attrs);
+  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      size = {attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z};
+    } else if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE &&
+               attribute.id != CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) {
+      refuse(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no launch attribute {}", static_cast<int>(attribute.id));
+    }
+  }
+  return size;
 }
 
 /// For a kernel that will not run. A parameter is a pointer if it is declared as one, or looks like a device address.
@@ -239,16 +274,16 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   });
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
-                        void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* given, CUfunction handle, void** parameters, void** extra) {
   return driver_call([&](System& system) {
     Device& device = system.current();
+    const CUlaunchConfig& config = required(given);
     const Function& function = *system.functions.at(handle, device);
+    CUstream stream = config.hStream;
     Launch launch{.kernel = function.kernel,
-                  .grid = {grid_x, grid_y, grid_z},
-                  .block = {block_x, block_y, block_z},
-                  .dynamic_shared_bytes = shared_bytes,
+                  .grid = {config.gridDimX, config.gridDimY, config.gridDimZ},
+                  .block = {config.blockDimX, config.blockDimY, config.blockDimZ},
+                  .dynamic_shared_bytes = config.sharedMemBytes,
                   .parameters = gather_parameters(*function.kernel, parameters, extra),
                   .device = device.ordinal,
                   .sm = system.settings.architecture.sm,
@@ -257,6 +292,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   .global_races = system.settings.global_races,
                   .wrong = function.defect == Defect::Kind::wrong};
     check_shape(launch, function);
+    launch.cluster = cluster_of(*launch.kernel, launch.grid, cluster_attribute(config), launch.sm);
     if (std::function<void()> mishap = mishap_at({device.ordinal, ++device.launches}, function, system.settings)) {
       system.enqueue(system.stream(stream, device), {.work = std::move(mishap)});
       return;
@@ -275,4 +311,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     };
     system.enqueue(system.stream(stream, device), {.work = std::move(work)});
   });
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
+                        void** extra) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream};
+  return cuLaunchKernelEx(&config, handle, parameters, extra);
 }

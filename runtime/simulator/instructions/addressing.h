@@ -14,20 +14,20 @@ inline Place locate(Warp& warp, const Address& address, int lane, uint32_t align
   return {address.space, value};
 }
 
-/// The address of an operand that must be in shared memory, although it may be generic.
-inline uint64_t locate_shared(Warp& warp, const Address& address, int lane, uint32_t alignment) {
+/// An operand that must be in shared memory, although it may be generic.
+inline Place locate_shared(Warp& warp, const Address& address, int lane, uint32_t alignment) {
   const Place place = resolve(locate(warp, address, lane, alignment));
-  if (place.space != Space::shared)
-    fault(FaultKind::out_of_bounds, lane, "{:#x} is not a shared address", place.address);
-  return place.address;
+  if (!is_shared(place.space)) fault(FaultKind::out_of_bounds, lane, "{:#x} is not a shared address", place.address);
+  return place;
 }
 
 inline Address mbarrier_operand(Decoder& decoder, size_t index) {
   return decoder.address(index, decoder.space({Space::generic, Space::shared}), 8);
 }
 
+/// An mbarrier of the warp's own block.
 inline Mbarrier& mbarrier_at(Warp& warp, const Address& address, int lane) {
-  return warp.block().mbarriers().at(warp, lane, locate_shared(warp, address, lane, 8));
+  return warp.block().mbarriers().at(warp, lane, locate_shared(warp, address, lane, 8).address);
 }
 
 /// For the matrix instructions, whose fragments are spread over all 32 lanes.
@@ -36,12 +36,11 @@ inline void require_whole_warp(Mask lanes) {
   fault(FaultKind::divergent_barrier, first_lane(lanes), "it needs all 32 lanes, but only {:#010x} run it", lanes);
 }
 
-/// A cluster is always one block.
 inline std::optional<Strength> take_scope(Decoder& decoder) {
   const std::string_view scope = decoder.take_any({"cta", "cluster", "gpu", "sys"});
   if (scope == "cluster") decoder.require(90, 78);
   if (scope.empty()) return std::nullopt;
-  return scope == "gpu" || scope == "sys" ? Strength::device : Strength::block;
+  return scope == "cta" ? Strength::block : scope == "cluster" ? Strength::cluster : Strength::device;
 }
 
 /// Takes `.L2::cache_hint` and the policy that it adds as operand `index`.

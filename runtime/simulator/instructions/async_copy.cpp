@@ -47,7 +47,7 @@ Action arrive_after_copies(Decoder& d) {
   return action([expected = d.take("noinc"), object = mbarrier_operand(d, 0)](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
       Mbarrier& mbarrier = mbarrier_at(warp, object, lane);
-      Mbarrier::Copy copy{.starter = warp.access(lane).stamp.thread, .arrivals = 1};
+      Mbarrier::Copy copy{.starter = warp.access(lane).stamp, .arrivals = 1};
       for (const AsyncGroups::Range& range : warp.copies.unfinished()) {
         if (range.lane == lane) copy.ranges.push_back(range);
       }

@@ -27,7 +27,7 @@ Action atomic(Decoder& d) {
       returns ? d.take_any({"relaxed", "acquire", "release", "acq_rel"}) : d.take_any({"relaxed", "release"});
   const bool acquires = order == "acquire" || order == "acq_rel", releases = order == "release" || order == "acq_rel";
   const Strength scope = take_scope(d).value_or(Strength::device);
-  const Space space = d.space({Space::generic, Space::global, Space::shared});
+  const Space space = d.space({Space::generic, Space::global, Space::shared, Space::cluster});
   const std::string_view operation = d.choose({"and", "or", "xor", "add", "inc", "dec", "min", "max", "cas", "exch"});
   if (!returns && (operation == "cas" || operation == "exch")) d.refuse("only atom has this operation");
   const Type type = operand_type(d, operation);
@@ -35,7 +35,7 @@ Action atomic(Decoder& d) {
   const uint32_t step = bytes_of(type), size = count * step;
   if (count > 1) {
     d.require(90, 81);
-    if (!is_float(type) || type == f64 || size > 16 || space == Space::shared) d.refuse("it has no such vector form");
+    if (!is_float(type) || type == f64 || size > 16 || is_shared(space)) d.refuse("it has no such vector form");
   }
   if (is_float(type)) check_float_form(d, operation, type, count);
   const Update update = update_of(operation, type);

@@ -3,6 +3,7 @@
 
 #include "runtime/simulator/instructions/addressing.h"
 #include "runtime/simulator/instructions/updates.h"
+#include "runtime/simulator/machine/cluster.h"
 #include "runtime/simulator/machine/tensor_map.h"
 
 namespace autosp::sim {
@@ -25,6 +26,11 @@ struct Transfer {
   uint32_t nan_bytes = 0;  ///< The size of the NaNs that fill what is outside the tensor; 0 for zeros.
   Type type = b8;          ///< Of a tensor map's elements.
 };
+
+/// All blocks have the same size, so this holds for a range in any of them.
+void check_fits(Warp& warp, int lane, uint64_t shared, uint64_t size) {
+  warp.block().shared().check_bounds(SharedMemory::in_block(shared, warp.block().rank()), size, lane);
+}
 
 Transfer range_transfer(uint64_t shared, uint64_t global, uint64_t size, int lane) {
   if (size % kChunk != 0) fault(FaultKind::misaligned, lane, "the size {} is not a multiple of 16", size);
@@ -64,7 +70,7 @@ Transfer box_transfer(Warp& warp, int lane, uint64_t shared, Place place, const 
   }
   uint64_t bytes = map.element_bytes();
   for (int axis = 0; axis < map.rank; ++axis) bytes *= map.box[axis];
-  warp.block().shared().check_bounds(shared, bytes, lane);
+  check_fits(warp, lane, shared, bytes);
   Transfer transfer{.nan_bytes = map.fills_nan ? map.element_bytes() : 0U, .type = map.type};
   for (uint64_t offset = 0; offset < bytes; offset += kChunk) {
     Chunk& chunk = transfer.chunks.emplace_back(box_chunk(map, corner, offset / map.element_bytes()));
@@ -73,17 +79,32 @@ Transfer box_transfer(Warp& warp, int lane, uint64_t shared, Place place, const 
   return transfer;
 }
 
-void load(Warp& warp, int lane, const Transfer& transfer, Mbarrier& mbarrier) {
-  Mbarrier::Copy copy{.starter = warp.access(lane).stamp.thread};
-  for (const auto& [shared, global, begin, end] : transfer.chunks) {
-    uint8_t data[kChunk] = {};
-    for (uint32_t i = 0; transfer.nan_bytes > 0 && i < kChunk; ++i)
-      data[i] = (i + 1) % transfer.nan_bytes == 0 ? 0x7f : 0xff;
+using ChunkData = std::array<uint8_t, kChunk>;
+
+std::vector<ChunkData> fetch(Warp& warp, int lane, const Transfer& transfer) {
+  ChunkData outside{};
+  for (uint32_t i = 0; transfer.nan_bytes > 0 && i < kChunk; ++i)
+    outside[i] = (i + 1) % transfer.nan_bytes == 0 ? 0x7f : 0xff;
+  std::vector<ChunkData> data(transfer.chunks.size(), outside);
+  for (size_t i = 0; i < data.size(); ++i) {
+    const auto& [shared, global, begin, end] = transfer.chunks[i];
     if (begin < end)
-      std::memcpy(data + begin, warp.block().copy_from(warp, lane, global + begin, end - begin), end - begin);
-    warp.block().shared().start_write(warp.access(lane).through_async_proxy(), shared, data, kChunk);
-    copy.ranges.push_back({static_cast<uint32_t>(shared), kChunk, lane});
-    copy.bytes += kChunk;
+      std::memcpy(&data[i][begin], warp.block().copy_from(warp, lane, global + begin, end - begin), end - begin);
+  }
+  return data;
+}
+
+/// Writes to the block that holds the mbarrier at `signal`.
+void deliver(Warp& warp, int lane, const Transfer& transfer, const std::vector<ChunkData>& data, uint64_t signal) {
+  Block& block = warp.block().cluster().owner(warp, lane, signal);
+  Mbarrier& mbarrier = block.mbarriers().at(warp, lane, signal, /*by_remote_copy=*/&block != &warp.block());
+  const Access access = warp.access(lane).through_async_proxy();
+  Mbarrier::Copy copy{.starter = access.stamp, .bytes = std::ssize(data) * kChunk};
+  copy.ranges.reserve(data.size());
+  for (size_t i = 0; i < data.size(); ++i) {
+    const uint32_t address = SharedMemory::in_block(transfer.chunks[i].shared, block.rank());
+    block.shared().start_write(access, address, data[i].data(), kChunk);
+    copy.ranges.push_back({address, kChunk, lane});
   }
   mbarrier.add(std::move(copy));
 }
@@ -158,13 +179,14 @@ class Extent {
         size_(tensor_ ? Register{} : d.source(2, u32)) {}
 
   bool tensor() const { return tensor_; }
+  uint64_t shared(Warp& warp, int lane) const { return locate(warp, near_, lane, tensor_ ? 128 : kChunk).address; }
   size_t operands() const { return tensor_ ? 2 : 3; }
 
   Transfer transfer(Warp& warp, int lane) const {
-    const uint64_t shared = locate(warp, near_, lane, tensor_ ? 128 : kChunk).address;
+    const uint64_t shared = this->shared(warp, lane);
     const Place place = locate(warp, far_, lane, tensor_ ? 64 : kChunk);
     if (!tensor_) {
-      warp.block().shared().check_bounds(shared, warp.get(size_, lane), lane);
+      check_fits(warp, lane, shared, warp.get(size_, lane));
       return range_transfer(shared, place.address, warp.get(size_, lane), lane);
     }
     std::vector<int64_t> corner(corner_.size());
@@ -186,15 +208,30 @@ class Extent {
 };
 
 Action start_load(Decoder& d) {
-  if (d.choose({"shared::cluster", "shared::cta"}) == "shared::cta") d.require(90, 86);
+  const bool own = d.choose({"shared::cluster", "shared::cta"}) == "shared::cta";
+  if (own) d.require(90, 86);
   d.expect({"global", "mbarrier::complete_tx::bytes"});
   const Extent extent(d, true);
-  const Address signal = d.address(extent.operands(), Space::shared, 8);
-  take_cache_hint(d, extent.operands() + 1);
+  size_t next = extent.operands();
+  const Address object = d.address(next++, Space::shared, 8);
+  std::optional<Register> mask;
+  if (!own && d.take("multicast::cluster")) mask = d.source(next++, b16);
+  take_cache_hint(d, next);
+
   return action([=](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
+      const uint64_t target = extent.shared(warp, lane), signal = locate(warp, object, lane, 8).address;
+      if (own) warp.block().shared().check_bounds(target, 0, lane);
+      if (SharedMemory::rank_of(target) != SharedMemory::rank_of(signal)) {
+        fault(FaultKind::illegal_instruction, lane, "it writes to {:#x}, but its mbarrier at {:#x} is in another block",
+              target, signal);
+      }
       const Transfer transfer = extent.transfer(warp, lane);
-      load(warp, lane, transfer, mbarrier_at(warp, signal, lane));
+      const std::vector<ChunkData> data = fetch(warp, lane, transfer);
+      if (!mask) return deliver(warp, lane, transfer, data, signal);
+      const auto ranks = static_cast<uint16_t>(warp.get(*mask, lane));
+      if (ranks == 0) fault(FaultKind::illegal_instruction, lane, "its mask names no block");
+      for_lanes(ranks, [&](int rank) { deliver(warp, lane, transfer, data, SharedMemory::in_block(signal, rank)); });
     });
   });
 }

@@ -60,6 +60,7 @@ Action warp_barrier(Decoder& d) {
 
 Action barrier(Decoder& d) {
   if (d.opcode() == "bar" && d.take("warp")) return warp_barrier(d);
+  if (d.opcode() == "barrier" && d.take("cluster")) return cluster_barrier(d);
   if (d.take("cta")) d.require(0, 78);
   const bool aligned = d.opcode() == "bar" || d.take("aligned");
   const std::string_view mode = d.choose({"sync", "arrive", "red"});

@@ -152,7 +152,8 @@ Action convert(Decoder& d) {
 }
 
 Space named_space(Decoder& d) {
-  const Space space = d.space({Space::global, Space::shared, Space::local, Space::constant, Space::param});
+  const Space space =
+      d.space({Space::global, Space::shared, Space::cluster, Space::local, Space::constant, Space::param});
   if (space == Space::param) d.require(70, 77);
   return space;
 }
@@ -162,7 +163,7 @@ Action convert_address(Decoder& d) {
   const Space space = named_space(d);
   const uint64_t window = space == Space::global     ? 0
                           : space == Space::constant ? d.kernel().constant_base
-                                                     : window_of(space);
+                                                     : window_of(is_shared(space) ? Space::shared : space);
   return lanewise<uint64_t, uint64_t>(
       d, {d.type({u64}), u64}, [shift = to_space ? -window : window](uint64_t address) { return address + shift; });
 }
@@ -170,8 +171,14 @@ Action convert_address(Decoder& d) {
 Action test_space(Decoder& d) {
   const Space space = named_space(d);
   const uint64_t base = d.kernel().constant_base, size = d.kernel().constant_bytes;
-  return scalarwise(d, {pred, u64}, [=](const Scalars& v) {
-    return space == (v[0] - base < size ? Space::constant : resolve({Space::generic, v[0]}).space);
+  return action([=, result = d.target(0, pred), source = d.source(1, u64)](Warp& warp, Mask lanes) {
+    for_lanes(lanes, [&](int lane) {
+      const uint64_t address = warp.get(source, lane);
+      const Place place = address - base < size ? Place{Space::constant} : resolve({Space::generic, address});
+      const bool own =
+          place.space == Space::cluster && std::cmp_equal(SharedMemory::rank_of(place.address), warp.block().rank());
+      warp.set(result, lane, space == Space::shared ? own : space == place.space);
+    });
   });
 }
 

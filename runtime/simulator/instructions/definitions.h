@@ -24,6 +24,7 @@ Definitions matrix_instructions();
 Definitions copy_instructions();
 Definitions mbarrier_instructions();
 Definitions warpgroup_instructions();
+Definitions cluster_instructions();
 Definitions system_call_instructions();
 
 /// The floating-point forms of the arithmetic opcodes.
@@ -33,6 +34,9 @@ Action float_arithmetic(Decoder& decoder, Type type);
 Action bulk_copy(Decoder& decoder);
 /// cp.reduce.async.bulk
 Action bulk_reduction(Decoder& decoder);
+
+/// barrier.cluster
+Action cluster_barrier(Decoder& decoder);
 
 Action jump_to(Decoder& decoder, uint32_t label);
 

@@ -53,7 +53,7 @@ Action load_matrix(Decoder& d) {
     require_whole_warp(lanes);
     Tile tiles[4];
     for (int lane = 0; lane < 8 * std::ssize(transfer.registers); ++lane) {
-      const uint64_t address = locate_shared(warp, transfer.address, lane, 16);
+      const uint64_t address = locate_shared(warp, transfer.address, lane, 16).address;
       const std::byte* row = warp.block().shared().read(warp.joint_access(lane), address, 16);
       std::memcpy(tiles[lane / 8].elements[lane % 8], row, 16);
     }
@@ -70,7 +70,7 @@ Action store_matrix(Decoder& d) {
       Tile tile = read_tile(warp, transfer.registers[i]);
       if (transfer.transposes) tile = tile.transposed();
       for (int lane = 8 * i; lane < 8 * i + 8; ++lane) {
-        const uint64_t address = locate_shared(warp, transfer.address, lane, 16);
+        const uint64_t address = locate_shared(warp, transfer.address, lane, 16).address;
         warp.block().shared().write(warp.access(lane), address, tile.elements[lane % 8], 16);
       }
     }

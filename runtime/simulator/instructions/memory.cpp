@@ -20,8 +20,9 @@ Strength required_scope(Decoder& d) {
 struct Transfer {
   Transfer(Decoder& d, bool stores) {
     const Space space =
-        stores ? d.space({Space::generic, Space::global, Space::shared, Space::local, Space::param})
-               : d.space({Space::generic, Space::global, Space::shared, Space::local, Space::param, Space::constant});
+        stores ? d.space({Space::generic, Space::global, Space::shared, Space::cluster, Space::local, Space::param})
+               : d.space({Space::generic, Space::global, Space::shared, Space::cluster, Space::local, Space::param,
+                          Space::constant});
     take_qualifiers(d, space, stores);
     const size_t count = d.take("v2") ? 2 : d.take("v4") ? 4 : d.take("v8") ? 8 : 1;
     type = d.type({b8, b16, b32, b64, u8, u16, u32, u64, s8, s16, s32, s64, f32, f64});
@@ -36,7 +37,7 @@ struct Transfer {
     const bool strong = !order.empty() && order != "weak";
     fences = order == "acquire" || order == "release";
     strength = fences || order == "relaxed" ? required_scope(d) : strong ? Strength::device : Strength::weak;
-    if (strong && space != Space::generic && space != Space::global && space != Space::shared) {
+    if (strong && space != Space::generic && space != Space::global && !is_shared(space)) {
       d.refuse("only global and shared memory are seen by other threads");
     }
     if (!stores && !strong && space == Space::global) d.take("nc");
@@ -121,7 +122,7 @@ Action fence(Decoder& d) {
   } else if (d.take("mbarrier_init")) {
     d.require(90, 80);
     d.expect({"release", "cluster"});
-    return no_effect();
+    return action([](Warp& warp, Mask) { warp.block().mbarriers().fence_inits(warp); });
   } else {
     order = d.take_any({"sc", "acq_rel", "acquire", "release"});
     scope = required_scope(d);

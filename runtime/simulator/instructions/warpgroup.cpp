@@ -12,8 +12,6 @@ namespace {
 
 using enum Type;
 
-constexpr int kWarpsInGroup = 4;
-
 /// A matrix in shared memory, as the manual's "Matrix Descriptor Format" and canonical layouts define it. It is read
 /// in chunks of 16 bytes, which lie along k, or if it is `transposed` along m or n.
 class SharedOperand {
@@ -26,7 +24,7 @@ class SharedOperand {
     }
     if ((bits >> 49 & 7) != 0)
       fault(FaultKind::illegal_instruction, 0, "the simulator takes no base offset in a descriptor");
-    start_ = (bits & 0x3fff) << 4;
+    start_ = SharedMemory::in_block((bits & 0x3fff) << 4, warp.block().rank());
     leading_ = (bits >> 16 & 0x3fff) << 4;
     stride_ = (bits >> 32 & 0x3fff) << 4;
     swizzle_ = bits >> 62 == 0 ? 0 : 256 >> (bits >> 62);

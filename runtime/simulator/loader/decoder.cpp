@@ -19,7 +19,7 @@ Definition definition_of(std::string_view opcode) {
          {arithmetic_instructions(), bit_instructions(), comparison_instructions(), conversion_instructions(),
           memory_instructions(), atomic_instructions(), control_instructions(), lane_instructions(),
           matrix_instructions(), copy_instructions(), mbarrier_instructions(), warpgroup_instructions(),
-          system_call_instructions()}) {
+          system_call_instructions(), cluster_instructions()}) {
       table.insert(family.begin(), family.end());
     }
     return table;
@@ -46,6 +46,7 @@ Decoder::Decoder(KernelBuilder& builder, const ptx::Instruction& source)
 Instruction Decoder::decode() && {
   const Definition definition = definition_of(source_.opcode);
   if (!definition) refuse("unknown instruction");
+  if (opcode() == "barrier" && has("cluster")) builder_.kernel().meets_cluster = true;
   result_.action = definition(*this);
   for (const auto& [negation, value] : negations_) {
     result_.action = sequence(lanewise<bool, bool>(negation, {value}, std::logical_not()), std::move(result_.action));
@@ -139,9 +140,9 @@ Space Decoder::space(std::initializer_list<Space> allowed) {
   } else if (take("shared::cta")) {
     require(0, 78);
     space = Space::shared;
-  } else if (take("shared::cluster")) {  // A cluster is always one block.
+  } else if (take("shared::cluster")) {
     require(90, 78);
-    space = Space::shared;
+    space = Space::cluster;
   } else if (take("local")) {
     space = Space::local;
   } else if (take("const")) {
@@ -191,7 +192,7 @@ Register Decoder::source(const ptx::Operand& operand, Type type, Fit fit) {
     if (type != Type::pred) refuse(operand.name + " cannot be negated");
     return negations_.emplace_back(builder_.fresh(false), predicate(operand).value).first;
   }
-  if (opcode() == "mov" || opcode() == "cvta") {
+  if (opcode() == "mov" || opcode() == "cvta" || opcode() == "mapa") {
     const std::optional<Symbol> symbol = builder_.find(operand.name);
     if (symbol && symbol->space != Space::reg)
       return builder_.preset(wide, symbol->base, symbol->address + operand.value);
@@ -252,7 +253,7 @@ Address Decoder::address(size_t index, Space space, uint32_t size, size_t items)
   const ptx::Operand& whole = operand(index);
   if (whole.kind != Kind::address || whole.items.size() != items)
     refuse(fmt::format("operand {} must be an address", index + 1));
-  if (space == Space::shared || space == Space::generic) {
+  if (is_shared(space) || space == Space::generic) {
     builder_.kernel().shared_granule = std::min(builder_.kernel().shared_granule, size);
   }
   const ptx::Operand& base = whole.items[0];
@@ -267,7 +268,9 @@ Address Decoder::address(size_t index, Space space, uint32_t size, size_t items)
     // In a called function the parameters are its own, which are kept in local memory.
     return {space == Space::param && return_label() ? Space::local : space, symbol->reg, base.value};
   }
-  if (space != Space::generic && space != symbol->space && !(space == Space::param && symbol->space == Space::local)) {
+  const bool within = (space == Space::param && symbol->space == Space::local) ||
+                      (space == Space::cluster && symbol->space == Space::shared);
+  if (space != Space::generic && space != symbol->space && !within) {
     refuse(base.name + " is in another state space");
   }
   return {symbol->space, builder_.preset(true, symbol->base, symbol->address), base.value, true};

@@ -4,7 +4,6 @@
 #include <charconv>
 
 #include "runtime/simulator/loader/decoder.h"
-#include "runtime/simulator/machine/shared_memory.h"
 
 namespace autosp::sim {
 namespace {
@@ -19,7 +18,10 @@ constexpr uint64_t kLocalLimit = uint64_t{512} << 10;
 constexpr std::string_view kSpecialNames[] = {
   "%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y", "%ctaid.z",
   "%nctaid.x", "%nctaid.y", "%nctaid.z", "%laneid", "%warpid",
-  "%lanemask_eq", "%lanemask_lt", "%lanemask_le", "%lanemask_gt", "%lanemask_ge", "%dynamic_smem_size"
+  "%lanemask_eq", "%lanemask_lt", "%lanemask_le", "%lanemask_gt", "%lanemask_ge", "%dynamic_smem_size",
+  "%cluster_ctaid.x", "%cluster_ctaid.y", "%cluster_ctaid.z",
+  "%cluster_nctaid.x", "%cluster_nctaid.y", "%cluster_nctaid.z", "%clusterid.x", "%clusterid.y", "%clusterid.z",
+  "%nclusterid.x", "%nclusterid.y", "%nclusterid.z", "%cluster_ctarank", "%cluster_nctarank"
 };
 // clang-format on
 
@@ -30,6 +32,21 @@ std::optional<Dim3> block_directive(const ptx::Function& entry, std::string_view
   Dim3 size = {1, 1, 1};
   std::ranges::copy(found->second, size.begin());
   return size;
+}
+
+bool has_clusters(const ptx::Module& source) { return source.target.sm >= 90; }
+
+void read_cluster_directives(const ptx::Module& source, const ptx::Function& entry, Kernel& kernel) {
+  kernel.required_cluster = block_directive(entry, ".reqnctapercluster");
+  kernel.explicit_cluster = entry.tuning.contains(".explicitcluster");
+  const std::optional<Dim3> largest = block_directive(entry, ".maxclusterrank");
+  if (!has_clusters(source) && (kernel.required_cluster || kernel.explicit_cluster || largest)) {
+    throw ptx::Error(entry.line, "clusters need .target sm_90 or later");
+  }
+  if (!largest) return;
+  if (kernel.required_cluster)
+    throw ptx::Error(entry.line, ".reqnctapercluster and .maxclusterrank exclude each other");
+  kernel.max_cluster_blocks = std::min(kernel.max_cluster_blocks, (*largest)[0]);
 }
 
 }  // namespace
@@ -45,6 +62,7 @@ Kernel KernelBuilder::build(const ptx::Function& entry) && {
   if (const auto limit = entry.tuning.find(".maxnreg"); limit != entry.tuning.end()) {
     kernel_.max_registers = limit->second[0];
   }
+  read_cluster_directives(source_, entry, kernel_);
   kernel_.constant_base = module_.storage ? module_.storage->address() : 0;
   kernel_.constant_bytes = module_.constant_bytes;
 
@@ -89,7 +107,8 @@ Symbol KernelBuilder::place_shared(const ptx::Variable& variable) {
     entry->second.base = Special::dynamic_smem_base;
     dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
   } else if (added) {
-    entry->second.address = SharedMemory::kBase + place(variable, kernel_.static_shared_bytes, kStaticSharedLimit);
+    entry->second.base = Special::static_smem_base;
+    entry->second.address = place(variable, kernel_.static_shared_bytes, kStaticSharedLimit);
   }
   return entry->second;
 }
@@ -134,6 +153,7 @@ std::optional<Symbol> KernelBuilder::find_in_module(const std::string& name) {
   const auto* special = std::ranges::find(kSpecialNames, name);
   if (special == std::end(kSpecialNames)) return std::nullopt;
   const auto which = static_cast<Special>(special - kSpecialNames + 1);
+  if (which >= Special::cluster_ctaid_x && !has_clusters(source_)) return std::nullopt;
   return Symbol{.type = Type::u32, .reg = preset(false, which, 0), .special = true};
 }
 

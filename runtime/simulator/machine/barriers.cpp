@@ -6,9 +6,11 @@
 namespace autosp::sim {
 
 void Barriers::reset(int warps) {
-  barriers_ = {};
+  for (Barrier& barrier : barriers_) {
+    if (barrier.arrived > 0) barrier = {};
+  }
   running_ = warps;
-  ended_ = {};
+  ended_.clear();
 }
 
 void Barriers::arrive(Warp& warp, Arrival arrival) {
@@ -58,7 +60,9 @@ void Barriers::open_if_full(Barrier& barrier) {
     warp->waiting = false;
     if (on_result) on_result(barrier.votes, barrier.voters);
   }
-  barrier = {};
+  Clock clock = std::move(barrier.clock);
+  clock.clear();
+  barrier = {.clock = std::move(clock)};
 }
 
 }  // namespace autosp::sim

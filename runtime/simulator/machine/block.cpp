@@ -1,12 +1,10 @@
 #include "runtime/simulator/machine/block.h"
 
+#include "runtime/simulator/machine/cluster.h"
 #include "runtime/simulator/machine/global_races.h"
 
 namespace autosp::sim {
 namespace {
-
-// Rounds in which every warp only waited or polled. Some slack lets a poll with a bounded count give up by itself.
-constexpr int kMostIdleRounds = 10000;
 
 void check_range(Place place, uint32_t size, uint64_t limit, const char* space, int lane) {
   if (place.address < limit && size <= limit - place.address) return;
@@ -24,51 +22,68 @@ std::string Listing::describe() const {
   return origin.empty() ? ptx : fmt::format("{} ({})", origin, ptx);
 }
 
-void run(const Launch& launch, const GlobalMemory& memory, Counters* counters) {
-  Block block(launch, memory, counters);
-  const uint64_t count = volume(launch.grid);
-  for (uint64_t i = 0; i < count; ++i) block.run(unflatten(launch.reversed ? count - 1 - i : i, launch.grid));
-}
-
-Block::Block(const Launch& launch, const GlobalMemory& memory, Counters* counters)
-    : launch_(launch),
-      memory_(memory),
-      counters_(counters),
-      races_(launch.global_races ? std::make_unique<GlobalRaces>(launch, memory) : nullptr),
-      shared_(kernel(), kernel().static_shared_bytes + launch.dynamic_shared_bytes, launch.fences, counters) {
-  const int count = static_cast<int>((volume(launch.block) + kLanes - 1) / kLanes);
+Block::Block(Cluster& cluster, int rank)
+    : cluster_(cluster),
+      rank_(rank),
+      launch_(cluster.launch()),
+      memory_(cluster.memory()),
+      counters_(cluster.counters()),
+      races_(cluster.races()),
+      shared_(launch_, rank, counters_),
+      mbarriers_(shared_) {
+  const int count = launch_.block_warps();
   warps_.reserve(count);
-  for (int i = 0; i < count; ++i) warps_.emplace_back(*this, launch.reversed ? count - 1 - i : i);
+  for (int i = 0; i < count; ++i) warps_.emplace_back(*this, launch_.reversed ? count - 1 - i : i);
 }
 
-Block::~Block() = default;
-
-void Block::run(const Dim3& position) {
+void Block::start(const Dim3& position) {
   position_ = position;
-  if (races_) races_->start_block(position);
   shared_.reset();
-  barriers_.reset(static_cast<int>(warps_.size()));
+  barriers_.reset(launch_.block_warps());
   mbarriers_.reset();
-  fenced_ = {};
+  fenced_.clear();
+  visits_.clear();
+  ended_ = false;
   for (Warp& warp : warps_) warp.reset();
+}
 
-  for (idle_rounds_ = 0;; ++idle_rounds_) {
-    const auto unfinished = std::ranges::find_if(warps_, &Warp::alive);
-    if (unfinished == warps_.end()) return check_copies_ended();
-    if (idle_rounds_ > kMostIdleRounds) {
-      const auto polling = std::ranges::find_if(warps_, [](const Warp& warp) { return warp.alive() && !warp.waiting; });
-      const Warp& warp = polling == warps_.end() ? *unfinished : *polling;
-      report(warp, {warp.waiting ? FaultKind::divergent_barrier : FaultKind::deadlock, first_lane(warp.alive()),
-                    "it waits here for ever: every other warp is waiting too, or has ended"});
-    }
-    for (Warp& warp : warps_) {
-      try {
-        if (warp.alive() != 0 && !warp.waiting) warp.run();
-      } catch (const Fault& fault) {
-        report(warp, fault);
-      }
+void Block::take_turns() {
+  for (Warp& warp : warps_) {
+    try {
+      if (warp.alive() != 0 && !warp.waiting) warp.run();
+    } catch (const Fault& fault) {
+      report(warp, fault);
     }
   }
+  if (ended_ || std::ranges::any_of(warps_, &Warp::alive)) return;
+  ended_ = true;
+  check_copies_ended();
+  if (launch_.cluster_blocks() > 1) check_visits_ended();
+}
+
+void Block::report_stuck(bool polls) const {
+  for (const Warp& warp : warps_) {
+    if (warp.alive() == 0 || warp.waiting == polls) continue;
+    report(warp, {polls ? FaultKind::deadlock : FaultKind::divergent_barrier, first_lane(warp.alive()),
+                  "it waits here for ever: every other warp is waiting too, or has ended"});
+  }
+}
+
+void Block::leave(Warp& warp) {
+  barriers_.leave(warp);
+  if (kernel().meets_cluster) cluster_.barrier().leave(warp);
+}
+
+Console& Block::console() { return cluster_.console(); }
+
+void Block::note_progress() { cluster_.note_progress(); }
+
+Block& Block::visit(Warp& warp, int lane, uint64_t address) {
+  Block& owner = cluster_.owner(warp, lane, address);
+  if (&owner == this) return owner;
+  owner.visits_.resize(warp_agents(launch_.cluster_blocks()));
+  owner.visits_[warp.agent()] = warp.access(lane).stamp;
+  return owner;
 }
 
 /// The next block gets this one's shared memory.
@@ -83,6 +98,22 @@ void Block::check_copies_ended() const {
   }
 }
 
+/// The block lasts as long as any of its warps, so one of them must have waited for each access from another block.
+void Block::check_visits_ended() const {
+  const auto refuse = [&](const Stamp& visit) {
+    report(
+        warps_.back(),
+        {FaultKind::shared_race, 0,
+         fmt::format("the block ends without waiting for what the cluster's block {} does to its shared memory at {}",
+                     visit.rank(), kernel().listings[visit.instruction].describe())});
+  };
+  for (const Stamp& visit : visits_) {
+    const auto knows = [&](const Warp& warp) { return warp.access(0).known.has_passed(visit.agent(), visit.time); };
+    if (visit.time != 0 && std::ranges::none_of(warps_, knows)) refuse(visit);
+  }
+  if (const Stamp* starter = mbarriers_.copy_from_outside(rank_)) refuse(*starter);
+}
+
 void Block::report(const Warp& warp, const Fault& fault) const {
   throw Fault(fault.kind, fault.lane,
               fmt::format("{} in kernel {} at {}, block {}, thread {}: {}", name_of(fault.kind), kernel().name,
@@ -90,15 +121,20 @@ void Block::report(const Warp& warp, const Fault& fault) const {
                           coordinates(unflatten(warp.index() * kLanes + fault.lane, launch_.block)), fault.what()));
 }
 
+Clock& Block::cluster_fences() { return launch_.cluster_blocks() > 1 ? cluster_.fences() : fenced_; }
+
 void Block::release(Warp& warp, Strength scope) {
-  acquire(warp, Strength::block);
-  if (races_ && scope == Strength::device) races_->release(fenced_);
+  acquire(warp, std::min(scope, Strength::cluster));
+  if (races_ && scope == Strength::device) races_->release(cluster_fences());
 }
 
 void Block::acquire(Warp& warp, Strength scope) {
-  if (races_ && scope == Strength::device) warp.acquire_blocks(races_->blocks_heard_from());
+  if (races_ && scope == Strength::device) warp.acquire_clusters(races_->clusters_heard_from());
   warp.release(fenced_);
   warp.acquire(fenced_);
+  if (scope < Strength::cluster || launch_.cluster_blocks() == 1) return;
+  warp.release(cluster_.fences());
+  warp.acquire(cluster_.fences());
 }
 
 std::byte* Block::global(Warp& warp, int lane, uint64_t address, uint32_t size, Use use, Strength strength,
@@ -129,11 +165,15 @@ void Block::find_allocation(uint64_t address, uint64_t size, int lane) {
   recent_ = allocations_.emplace_back(std::move(found)).get();
 }
 
+inline SharedMemory& Block::shared_at(Warp& warp, int lane, Place place) {
+  return place.space == Space::shared ? shared_ : visit(warp, lane, place.address).shared_;
+}
+
 const std::byte* Block::read_near(Warp& warp, int lane, Place place, uint32_t size, Strength strength) {
-  if (place.space == Space::shared) {
+  if (is_shared(place.space)) {
     Access access = warp.access(lane);
     access.stamp.strong = strength != Strength::weak;
-    return shared_.read(access, place.address, size);
+    return shared_at(warp, lane, place).read(access, place.address, size);
   }
   if (place.space == Space::local) {
     check_range(place, size, kernel().local_bytes, "local", lane);
@@ -148,10 +188,10 @@ const std::byte* Block::read_near(Warp& warp, int lane, Place place, uint32_t si
 }
 
 void Block::write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, Strength strength) {
-  if (place.space == Space::shared) {
+  if (is_shared(place.space)) {
     Access access = warp.access(lane);
     access.stamp.strong = strength != Strength::weak;
-    return shared_.write(access, place.address, data, size);
+    return shared_at(warp, lane, place).write(access, place.address, data, size);
   }
   if (place.space != Space::local) fault(FaultKind::out_of_bounds, lane, "a kernel's parameters are read-only");
   check_range(place, size, kernel().local_bytes, "local", lane);

@@ -1,4 +1,4 @@
-// Runs a launch, one block at a time, and gives the block's warps their memory.
+// A block's warps, and the memory that they see.
 #pragma once
 
 #include <cstring>
@@ -7,38 +7,18 @@
 #include "runtime/simulator/machine/console.h"
 #include "runtime/simulator/machine/fault.h"
 #include "runtime/simulator/machine/global_memory.h"
+#include "runtime/simulator/machine/launch.h"
 #include "runtime/simulator/machine/mbarriers.h"
 #include "runtime/simulator/machine/warp.h"
 #include "runtime/simulator/ptx/types.h"
 
 namespace autosp::sim {
 
+class Cluster;
 class GlobalRaces;
-
-struct Launch {
-  std::shared_ptr<const Kernel> kernel;
-  Dim3 grid;
-  Dim3 block;
-  uint32_t dynamic_shared_bytes;
-  std::vector<std::byte> parameters;
-  int device;
-  int sm;             ///< The architecture that runs it, such as 90.
-  bool reversed;      ///< Blocks, and the warps of each, take their turns last to first.
-  bool fences;        ///< A missing proxy fence or wgmma.fence is a fault.
-  bool global_races;  ///< So is a race in global memory.
-  bool wrong;         ///< A planted defect: what it stores to global memory has kSignBits flipped.
-};
 
 /// The top bit of every 16, so that a float of any width changes its sign, packed or not.
 inline constexpr uint64_t kSignBits = 0x8000800080008000;
-
-/// Throws a Fault that says which kernel, instruction and thread did what. `counters` may be null.
-void run(const Launch& launch, const GlobalMemory& memory, Counters* counters);
-
-constexpr Dim3 unflatten(uint64_t index, const Dim3& size) {
-  return {static_cast<uint32_t>(index % size[0]), static_cast<uint32_t>(index / size[0] % size[1]),
-          static_cast<uint32_t>(index / size[0] / size[1])};
-}
 
 /// Where a space begins among generic addresses; each of these windows is 4 GiB.
 constexpr uint64_t window_of(Space space) { return uint64_t{0x0c} << 56 | static_cast<uint64_t>(space) << 32; }
@@ -51,7 +31,9 @@ struct Place {
 /// Turns a generic address into one of a particular space.
 constexpr Place resolve(Place place) {
   if (place.space != Space::generic) return place;
-  for (const Space space : {Space::shared, Space::local, Space::param}) {
+  if (place.address >> 32 == window_of(Space::shared) >> 32)
+    return {Space::cluster, place.address - window_of(Space::shared)};
+  for (const Space space : {Space::local, Space::param}) {
     if (place.address >> 32 == window_of(space) >> 32) return {space, place.address - window_of(space)};
   }
   return {Space::global, place.address};
@@ -67,11 +49,19 @@ inline void check_alignment(uint64_t address, uint32_t alignment, int lane) {
 
 class Block {
  public:
-  Block(const Launch& launch, const GlobalMemory& memory, Counters* counters);
-  ~Block();
+  Block(Cluster& cluster, int rank);
 
-  void run(const Dim3& position);
+  void start(const Dim3& position);
+  /// Runs each warp that can run once. After the last has ended, checks that nothing still uses the shared memory.
+  void take_turns();
+  bool ended() const { return ended_; }
+  /// Reports a warp that waits for ever, if it has one that `polls`, or else one at a barrier.
+  void report_stuck(bool polls) const;
+  /// Called by a warp whose last lane has exited.
+  void leave(Warp& warp);
 
+  Cluster& cluster() const { return cluster_; }
+  int rank() const { return rank_; }
   const Launch& launch() const { return launch_; }
   const Kernel& kernel() const { return *launch_.kernel; }
   const Dim3& position() const { return position_; }
@@ -79,10 +69,13 @@ class Block {
   SharedMemory& shared() { return shared_; }
   Barriers& barriers() { return barriers_; }
   Mbarriers& mbarriers() { return mbarriers_; }
-  Console& console() { return console_; }
+  Console& console();
 
   /// Something happened that a polling warp may be waiting for.
-  void note_progress() { idle_rounds_ = 0; }
+  void note_progress();
+
+  /// The block that holds an address of Space::cluster, which must be sure to run until the access is over.
+  Block& visit(Warp& warp, int lane, uint64_t address);
 
   /// One lane's access, in any space.
   const std::byte* read(Warp& warp, int lane, Place place, uint32_t size, Strength strength = Strength::weak) {
@@ -114,27 +107,32 @@ class Block {
     return global(warp, lane, address, size, Use::copy, Strength::weak);
   }
 
-  // The halves of a fence. Within the block, either orders the warp with all that have done either.
+  // The halves of a fence. Within the scope, either orders the warp with all that have done either.
   void release(Warp& warp, Strength scope);
   void acquire(Warp& warp, Strength scope);
+  /// What fences have released to the whole cluster.
+  Clock& cluster_fences();
 
  private:
   std::byte* global(Warp& warp, int lane, uint64_t address, uint32_t size, Use use, Strength strength,
                     const void* data = nullptr);
   void write_wrongly(Warp& warp, int lane, uint64_t address, const void* data, uint32_t size, Strength strength);
   void find_allocation(uint64_t address, uint64_t size, int lane);
+  SharedMemory& shared_at(Warp& warp, int lane, Place place);
   const std::byte* read_near(Warp& warp, int lane, Place place, uint32_t size, Strength strength);
   void write_near(Warp& warp, int lane, Place place, const void* data, uint32_t size, Strength strength);
   void check_copies_ended() const;
+  void check_visits_ended() const;
   [[noreturn]] void report(const Warp& warp, const Fault& fault) const;
 
+  Cluster& cluster_;
+  int rank_;
   const Launch& launch_;
   const GlobalMemory& memory_;
   Counters* counters_;
   std::vector<std::shared_ptr<Allocation>> allocations_;  ///< Those used so far.
   Allocation* recent_ = nullptr;
-  std::unique_ptr<GlobalRaces> races_;  ///< Null if they are not looked for.
-  Console console_;
+  GlobalRaces* races_;  ///< Null if they are not looked for.
 
   Dim3 position_{};
   SharedMemory shared_;
@@ -142,7 +140,8 @@ class Block {
   Mbarriers mbarriers_;
   Clock fenced_;
   std::vector<Warp> warps_;
-  int idle_rounds_ = 0;
+  std::vector<Stamp> visits_;  ///< The last access of each warp of another block.
+  bool ended_ = false;
 };
 
 }  // namespace autosp::sim

@@ -1,37 +1,44 @@
-// The order of a block's accesses to memory, as the checks for races know it.
+// The order of a cluster's accesses to memory, as the checks for races know it.
 //
 // Each warp counts its own time and has a vector clock, which barriers merge. If warp 0 stores at its time 3 and warp 1
 // later has times[0] = 4, the store comes before whatever warp 1 does, in every schedule.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
+#include <vector>
 
 #include "runtime/simulator/machine/kernel.h"
 
 namespace autosp::sim {
 
 /// The threads with whose strong (atomic or volatile) accesses an access does not race.
-enum class Strength : uint8_t { weak, block, device };
+enum class Strength : uint8_t { weak, block, cluster, device };
 
 /// A `copy` is the read of an asynchronous copy, and an `update` an atomic's read and write.
 enum class Use : uint8_t { read, copy, write, update };
 
-/// Warps are agents 0 to 31. The others stand for the copies that complete on an mbarrier.
-inline constexpr int kAgents = 64;
+/// Warp w of the block of rank r is agent 32 r + w. After those of all blocks come as many again, which stand for the
+/// copies that complete on an mbarrier.
+constexpr int warp_agents(int blocks) { return kMostWarps * blocks; }
 
-/// For each agent, the time before which its accesses are known to have happened.
+/// For each agent, the time before which its accesses are known to have happened. An empty list knows of none.
 struct Clock {
-  std::array<uint32_t, kAgents> times{};
-  std::array<uint32_t, kAgents> fenced{};  ///< The same, as the async proxy knows it.
-  uint32_t blocks = 0;                     ///< How many of the launch's first blocks it has acquired from.
+  Clock() = default;
+  explicit Clock(int blocks) { reset(blocks); }
 
-  void join(const Clock& other) {
-    for (int i = 0; i < kAgents; ++i) times[i] = std::max(times[i], other.times[i]);
-    for (int i = 0; i < kAgents; ++i) fenced[i] = std::max(fenced[i], other.fenced[i]);
-    blocks = std::max(blocks, other.blocks);
-  }
+  /// Knows nothing, and keeps its storage.
+  void clear() { reset(0); }
+  /// Knows nothing, but has a place for every agent of a cluster of this many blocks.
+  void reset(int blocks);
+  void join(const Clock& other);
+
+  /// Whether an agent's `time` is known to be past, even if what it wrote by then may not be visible.
+  bool has_passed(int agent, uint32_t time) const { return time < times[agent] || (!met.empty() && time < met[agent]); }
+
+  std::vector<uint32_t> times;
+  std::vector<uint32_t> fenced;  ///< The same, as the async proxy knows it.
+  std::vector<uint32_t> met;     ///< When each warp came to a barrier.cluster, which `.relaxed` tells too.
+  uint32_t clusters = 0;         ///< How many of the launch's first clusters it has acquired from.
 };
 
 /// Who made an access, and when.
@@ -44,6 +51,7 @@ struct Stamp {
   bool async_proxy : 1 = false;
 
   int agent() const { return thread / kLanes; }
+  int rank() const { return agent() / kMostWarps; }  ///< Of a warp's block.
 };
 
 struct Access {

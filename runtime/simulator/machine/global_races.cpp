@@ -7,15 +7,16 @@
 
 namespace autosp::sim {
 
-void GlobalRaces::start_block(const Dim3& position) {
+void GlobalRaces::start_cluster(const Dim3& first) {
   start_ = ++newest_;
-  turns_.push_back({start_, position});
+  turns_.push_back({start_, first});
   heard_from_ = 0;
 }
 
 void GlobalRaces::release(const Clock& clock) {
   auto& times = releases_[turns_.size() - 1];
-  for (int warp = 0; warp < kLanes; ++warp) times[warp] = std::max(times[warp], clock.times[warp]);
+  times.resize(warp_agents(launch_.cluster_blocks()));
+  for (size_t warp = 0; warp < times.size(); ++warp) times[warp] = std::max(times[warp], clock.times[warp]);
 }
 
 /// The page, with cells of at most 1 << shift bytes.
@@ -36,7 +37,7 @@ inline GlobalRaces::Page& GlobalRaces::page_at(uint64_t address, int shift) {
   return *(recent = &page);
 }
 
-/// A strong access of the whole device's scope, as a message between blocks.
+/// A strong access of the whole device's scope, as a message between clusters.
 void GlobalRaces::signal(Page& page, Use use) {
   const auto running = static_cast<uint32_t>(turns_.size());
   if (use != Use::write) {
@@ -47,16 +48,16 @@ void GlobalRaces::signal(Page& page, Use use) {
   page.releaser = running;
 }
 
-uint32_t GlobalRaces::block_of(Mark mark) const {
+uint32_t GlobalRaces::turn_of(Mark mark) const {
   return std::ranges::upper_bound(turns_, uint64_t{mark.time}, {}, &Turn::start) - turns_.begin() - 1;
 }
 
-/// For an access of an earlier block.
+/// For an access of an earlier cluster.
 bool GlobalRaces::released(Mark earlier, const Clock& known) const {
-  const uint32_t block = block_of(earlier);
-  const auto found = releases_.find(block);
-  if (block >= known.blocks || found == releases_.end()) return false;
-  return earlier.time - turns_[block].start < std::max(found->second[earlier.warp()], 1U);
+  const uint32_t turn = turn_of(earlier);
+  const auto found = releases_.find(turn);
+  if (turn >= known.clusters || found == releases_.end()) return false;
+  return earlier.time - turns_[turn].start < std::max(found->second[earlier.warp()], 1U);
 }
 
 inline bool GlobalRaces::ordered(Mark earlier, Mark now, const Clock& known) const {
@@ -64,8 +65,9 @@ inline bool GlobalRaces::ordered(Mark earlier, Mark now, const Clock& known) con
   if (earlier.time < start_) {
     return (earlier.strength == kDevice && now.strength == kDevice) || released(earlier, known);
   }
+  const auto scope = static_cast<uint64_t>(earlier.rank() == now.rank() ? Strength::block : Strength::cluster);
   return earlier.thread == now.thread || (earlier.whole_warp && earlier.warp() == now.warp()) ||
-         (earlier.strength != 0 && now.strength != 0) ||
+         (earlier.strength >= scope && now.strength >= scope) ||
          earlier.time - start_ < std::max(known.times[earlier.warp()], 1U);
 }
 
@@ -73,7 +75,7 @@ inline void GlobalRaces::check(Mark earlier, Mark now, const Clock& known, uint6
   if (earlier.time != 0 && !ordered(earlier, now, known)) report(earlier, now, address);
 }
 
-// A later access is least likely to come after one of an earlier block, and next after one of another warp or kind.
+// A later access is least likely to come after one of an earlier cluster, and next after one of another warp or kind.
 inline void GlobalRaces::note(Cell& cell, Mark mark) const {
   const Mark latest = std::exchange(cell.latest, mark);
   if (latest.time == 0 || (cell.kept.time != 0 && cell.kept.time < start_)) return;
@@ -85,7 +87,7 @@ void GlobalRaces::touch(const Access& access, Use use, Strength strength, const 
   const int shift = std::countr_zero(range.address | range.size | kWidestCell);
   if (strength == Strength::device) signal(page_at(range.address, shift), use);
 
-  // Only the mbarrier of a copy may know when it ends, so it counts as made at time 0, before all else in its block.
+  // Only the mbarrier of a copy may know when it ends, so it counts as made at time 0, before all else in its cluster.
   const uint64_t time = start_ + (use == Use::copy ? 0 : access.stamp.time);
   if (time >> kTimeBits != 0 || access.stamp.instruction >> kInstructionBits != 0) return;
   newest_ = std::max(newest_, time);
@@ -125,15 +127,15 @@ void GlobalRaces::touch(const Access& access, Use use, Strength strength, const 
 }
 
 void GlobalRaces::report(Mark earlier, Mark now, uint64_t address) const {
-  const bool same_block = earlier.time >= start_;
+  const bool same_cluster = earlier.time >= start_, same_block = same_cluster && earlier.rank() == now.rank();
+  const Dim3 block = position_in(launch_.cluster, turns_[turn_of(earlier)].first, earlier.rank());
   const std::shared_ptr<Allocation> allocation = memory_.find(address);
   fault(FaultKind::global_race, static_cast<int>(now.thread % kLanes),
         "it {} {:#x}, at offset {} of its allocation, which thread {} of {} {} with no {} between, at {}",
         now.writes ? "writes" : "reads", address, allocation ? address - allocation->address() : 0,
-        coordinates(unflatten(earlier.thread, launch_.block)),
-        same_block ? "the same block" : "block " + coordinates(turns_[block_of(earlier)].position),
-        earlier.writes ? "wrote" : "read", same_block ? "barrier" : "release and acquire",
-        launch_.kernel->listings[earlier.instruction].describe());
+        coordinates(unflatten(earlier.thread % (kMostWarps * kLanes), launch_.block)),
+        same_block ? "the same block" : "block " + coordinates(block), earlier.writes ? "wrote" : "read",
+        same_cluster ? "barrier" : "release and acquire", launch_.kernel->listings[earlier.instruction].describe());
 }
 
 }  // namespace autosp::sim

@@ -14,6 +14,9 @@
 namespace autosp::sim {
 
 inline constexpr int kLanes = 32;
+inline constexpr int kWarpsInGroup = 4;
+inline constexpr int kMostWarps = 32;         ///< In a block.
+inline constexpr int kMostClusterBlocks = 8;  ///< The size that every GPU with clusters allows.
 
 /// A set of lanes, one bit each.
 using Mask = uint32_t;
@@ -84,7 +87,10 @@ struct Instruction {
 // clang-format off
 enum class Special : uint8_t {
   zero, tid_x, tid_y, tid_z, ntid_x, ntid_y, ntid_z, ctaid_x, ctaid_y, ctaid_z, nctaid_x, nctaid_y, nctaid_z,
-  laneid, warpid, lanemask_eq, lanemask_lt, lanemask_le, lanemask_gt, lanemask_ge, dynamic_smem_size, dynamic_smem_base
+  laneid, warpid, lanemask_eq, lanemask_lt, lanemask_le, lanemask_gt, lanemask_ge, dynamic_smem_size,
+  cluster_ctaid_x, cluster_ctaid_y, cluster_ctaid_z, cluster_nctaid_x, cluster_nctaid_y, cluster_nctaid_z,
+  clusterid_x, clusterid_y, clusterid_z, nclusterid_x, nclusterid_y, nclusterid_z, cluster_ctarank, cluster_nctarank,
+  static_smem_base, dynamic_smem_base
 };
 // clang-format on
 
@@ -119,11 +125,15 @@ struct Kernel {
   uint64_t constant_bytes = 0;
 
   bool has_products = false;      ///< It runs wgmma.
+  bool meets_cluster = false;     ///< It runs barrier.cluster.
   bool trades_registers = false;  ///< It runs setmaxnreg.
   uint32_t max_registers = 0;     ///< Its `.maxnreg`, or 0.
 
   std::optional<Dim3> required_block;
   uint32_t max_threads = 1024;
+  std::optional<Dim3> required_cluster;
+  uint32_t max_cluster_blocks = kMostClusterBlocks;
+  bool explicit_cluster = false;  ///< A launch must have a cluster size.
 };
 
 }  // namespace autosp::sim

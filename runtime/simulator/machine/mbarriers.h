@@ -15,12 +15,12 @@ class Mbarrier {
   /// An asynchronous copy into shared memory.
   struct Copy {
     std::vector<AsyncGroups::Range> ranges;
-    int starter;  ///< The thread.
+    Stamp starter;
     int64_t bytes = 0;
     int64_t arrivals = 0;
   };
 
-  Mbarrier(int agent, int64_t count, int lane);
+  Mbarrier(Warp& warp, int lane, int agent, int64_t count);
 
   /// Returns the phase that it arrived in. With `drops`, later phases expect that many arrivals fewer.
   uint64_t arrive(Warp& warp, int lane, int64_t count, bool drops);
@@ -32,8 +32,12 @@ class Mbarrier {
   bool test(Warp& warp, int lane, uint64_t parity);
 
  private:
+  friend class Mbarriers;
+
   void count_down(int64_t arrivals, int64_t bytes, int lane);
 
+  Stamp init_;
+  std::optional<Stamp> init_fence_;  ///< The first fence.mbarrier_init after it.
   int agent_;
   int64_t count_;
   int64_t pending_;
@@ -46,16 +50,26 @@ class Mbarrier {
 
 class Mbarriers {
  public:
-  void reset() { *this = {}; }
+  explicit Mbarriers(SharedMemory& shared) : shared_(shared) {}
+
+  void reset();
 
   void initialize(Warp& warp, int lane, uint64_t address, int64_t count);
   void invalidate(Warp& warp, int lane, uint64_t address);
-  Mbarrier& at(Warp& warp, int lane, uint64_t address);
+  /// For a warp of any block. The use by another block's copy is not remembered: the end of its phase covers it.
+  Mbarrier& at(Warp& warp, int lane, uint64_t address, bool by_remote_copy = false);
+
+  /// fence.mbarrier_init: the objects that the warp knows of are ready for whoever knows that it has come this far.
+  void fence_inits(Warp& warp);
+
+  /// Who started a copy that is not complete, from a block of another rank; or null.
+  const Stamp* copy_from_outside(int rank) const;
 
   /// The time of a copy's completion. All objects draw on one count, since several may share an agent.
   uint32_t tick() { return ++time_; }
 
  private:
+  SharedMemory& shared_;
   std::map<uint64_t, Mbarrier> objects_;
   int initialized_ = 0;
   uint32_t time_ = 0;

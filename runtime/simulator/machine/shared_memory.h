@@ -18,11 +18,20 @@ namespace autosp::sim {
 
 class SharedMemory {
  public:
-  /// The first valid address; as on sm_90, the first KiB is the system's.
-  static constexpr uint32_t kBase = 1024;
+  /// As on sm_90, the bits of an address from this one up are the rank of its block in the cluster.
+  static constexpr int kRankShift = 24;
+
+  static constexpr uint64_t rank_of(uint64_t address) { return address >> kRankShift; }
+  /// The same place in another block.
+  static constexpr uint32_t in_block(uint32_t address, uint32_t rank) {
+    return address % (1 << kRankShift) | rank << kRankShift;
+  }
 
   /// `counters` may be null.
-  SharedMemory(const Kernel& kernel, uint32_t size, bool fences, Counters* counters);
+  SharedMemory(const Launch& launch, int rank, Counters* counters);
+
+  /// The first valid address; the KiB before it is the system's.
+  uint32_t base() const { return base_; }
 
   /// Poisons it for a new block.
   void reset();
@@ -31,6 +40,9 @@ class SharedMemory {
 
   const std::byte* read(const Access& access, uint64_t address, uint32_t size);
   void write(const Access& access, uint64_t address, const void* data, uint32_t size);
+
+  /// A read of 8 bytes that must come after the last write only if `after_write`, and before the next if `remembered`.
+  const std::byte* read_mbarrier(const Access& access, uint64_t address, bool after_write, bool remembered);
 
   /// Until `finish_write`, any use of the range is a fault.
   void start_write(const Access& access, uint64_t address, const void* data, uint32_t size);
@@ -52,6 +64,7 @@ class SharedMemory {
   template <class Visit>
   void for_granules(uint64_t address, uint32_t size, Visit visit);
 
+  std::string describe(const Stamp& stamp) const;
   void admit(const Access& access, uint64_t address, uint32_t size, bool writes);
   static void note_read(Granule& granule, const Access& access);
 
@@ -61,6 +74,8 @@ class SharedMemory {
                               bool is_read) const;
 
   const Kernel& kernel_;
+  int blocks_;
+  uint32_t base_;
   bool fences_;
   Counters* counters_;
   int shift_;

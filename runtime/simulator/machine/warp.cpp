@@ -20,6 +20,7 @@ Warp::Warp(Block& block, int index)
       kernel_(block.kernel()),
       counters_(block.counters()),
       index_(index),
+      agent_(block.rank() * kMostWarps + index),
       narrow_(kernel_.narrow_rows),
       wide_(kernel_.wide_rows),
       local_(size_t{kernel_.local_bytes} * kLanes) {}
@@ -29,12 +30,12 @@ void Warp::reset() {
   std::ranges::fill(std::as_writable_bytes(std::span(wide_)), std::byte{kPoison});
   std::ranges::fill(local_, std::byte{kPoison});
   for (const auto& [target, which, value] : kernel_.presets) {
-    if (which != Special::zero) {
+    if (which != Special::zero && which < Special::dynamic_smem_size) {
       for (int lane = 0; lane < kLanes; ++lane) set(target, lane, special(which, lane) + value);
     } else if (target.wide) {
-      std::fill_n(row<uint64_t>(target), kLanes, value);
+      std::fill_n(row<uint64_t>(target), kLanes, special(which, 0) + value);
     } else {
-      std::fill_n(row<uint32_t>(target), kLanes, value);
+      std::fill_n(row<uint32_t>(target), kLanes, special(which, 0) + value);
     }
   }
   const uint64_t threads = volume(block_.launch().block) - uint64_t{kLanes} * index_;
@@ -43,18 +44,25 @@ void Warp::reset() {
   loops_ = 0;
   waiting = latest_first_ = false;
   time_ = 1;
-  known_ = {};
+  known_.reset(block_.launch().cluster_blocks());
   for (AsyncGroups* groups : {&copies, &bulk_stores, &products}) groups->clear();
   if (kernel_.has_products) product_registers.reset();
 }
 
 uint64_t Warp::special(Special which, int lane) const {
+  if (which == Special::zero) return 0;
   const Launch& launch = block_.launch();
   const auto axis = [&](Special first) { return static_cast<int>(which) - static_cast<int>(first); };
   if (which <= Special::tid_z) return unflatten(index_ * kLanes + lane, launch.block)[axis(Special::tid_x)];
   if (which <= Special::ntid_z) return launch.block[axis(Special::ntid_x)];
   if (which <= Special::ctaid_z) return block_.position()[axis(Special::ctaid_x)];
   if (which <= Special::nctaid_z) return launch.grid[axis(Special::nctaid_x)];
+  if (which >= Special::cluster_ctaid_x && which <= Special::nclusterid_z) {
+    const int i = axis(Special::cluster_ctaid_x) % 3;
+    if (which <= Special::cluster_ctaid_z) return block_.position()[i] % launch.cluster[i];
+    if (which <= Special::cluster_nctaid_z) return launch.cluster[i];
+    return (which <= Special::clusterid_z ? block_.position() : launch.grid)[i] / launch.cluster[i];
+  }
   const Mask self = kLaneBits[lane];
   switch (which) {
     case Special::laneid: return lane;
@@ -65,7 +73,10 @@ uint64_t Warp::special(Special which, int lane) const {
     case Special::lanemask_gt: return ~(self | (self - 1));
     case Special::lanemask_ge: return ~(self - 1);
     case Special::dynamic_smem_size: return launch.dynamic_shared_bytes;
-    default: return SharedMemory::kBase + kernel_.static_shared_bytes;
+    case Special::cluster_ctarank: return block_.rank();
+    case Special::cluster_nctarank: return launch.cluster_blocks();
+    case Special::static_smem_base: return block_.shared().base();
+    default: return block_.shared().base() + kernel_.static_shared_bytes;
   }
 }
 
@@ -73,7 +84,12 @@ std::byte* Warp::local_memory(int lane) { return local_.data() + size_t{kernel_.
 
 void Warp::release(Clock& clock) {
   clock.join(known_);
-  clock.times[index_] = ++time_;
+  clock.times[agent_] = ++time_;
+}
+
+void Warp::meet(Clock& clock) {
+  clock.met.resize(known_.times.size());
+  clock.met[agent_] = ++time_;
 }
 
 void Warp::run() {
@@ -89,8 +105,8 @@ void Warp::run() {
   // A lane may be spinning on another lane of this warp.
   latest_first_ = !waiting && !latest_first_ && paths_.size() > 1;
   if (loops_ > kMostLoops) {
-    fault(FaultKind::deadlock, first_lane(alive_), "still looping after {} iterations; blocks run one at a time",
-          loops_);
+    fault(FaultKind::deadlock, first_lane(alive_),
+          "still looping after {} iterations; blocks of different clusters run one at a time", loops_);
   }
 }
 
@@ -201,7 +217,7 @@ void Warp::exit(Mask lanes) {
   alive_ &= ~lanes;
   for (Path& path : paths_) path.lanes &= alive_;
   std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
-  if (alive_ == 0) block_.barriers().leave(*this);
+  if (alive_ == 0) block_.leave(*this);
 }
 
 }  // namespace autosp::sim

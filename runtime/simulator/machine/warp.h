@@ -4,6 +4,7 @@
 // merge, which reconverges most code; a path at an instruction where lanes must meet waits there for the others.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <type_traits>
 
@@ -99,6 +100,7 @@ class Warp {
 
   Block& block() const { return block_; }
   int index() const { return index_; }
+  int agent() const { return agent_; }
   Mask alive() const { return alive_; }
   uint32_t instruction() const { return instruction_; }
 
@@ -150,7 +152,7 @@ class Warp {
   // The order of its accesses to memory.
 
   Access access(int lane) const {
-    return {{time_, instruction_, static_cast<uint16_t>(index_ * kLanes + lane)}, known_};
+    return {{time_, instruction_, static_cast<uint16_t>(agent_ * kLanes + lane)}, known_};
   }
   /// A read on behalf of all lanes.
   Access joint_access(int lane) const {
@@ -160,14 +162,16 @@ class Warp {
   }
   /// Orders its accesses so far before those of whoever acquires `clock`.
   void release(Clock& clock);
+  /// Tells whoever acquires `clock` that it has come this far, and orders nothing.
+  void meet(Clock& clock);
   void acquire(const Clock& clock) { known_.join(clock); }
-  void acquire_blocks(uint32_t count) { known_.blocks = std::max(known_.blocks, count); }
+  void acquire_clusters(uint32_t count) { known_.clusters = std::max(known_.clusters, count); }
   /// Orders its lanes' accesses among themselves.
-  void synchronize_lanes() { known_.times[index_] = ++time_; }
+  void synchronize_lanes() { known_.times[agent_] = ++time_; }
   /// Orders its accesses so far, and all that they come after, before later ones of the async proxy.
   void fence_async_proxy() {
     known_.fenced = known_.times;
-    known_.fenced[index_] = ++time_;
+    known_.fenced[agent_] = ++time_;
   }
 
   AsyncGroups copies;       ///< cp.async
@@ -201,6 +205,7 @@ class Warp {
   const Kernel& kernel_;
   Counters* counters_;
   int index_;
+  int agent_;
   std::vector<Row<uint32_t>> narrow_;
   std::vector<Row<uint64_t>> wide_;
   std::vector<std::byte> local_;

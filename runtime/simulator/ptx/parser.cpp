@@ -11,6 +11,9 @@
 namespace autosp::sim::ptx {
 namespace {
 
+constexpr std::string_view kTuningDirectives[] = {
+    ".reqntid", ".maxntid", ".maxnreg", ".minnctapersm", ".reqnctapercluster", ".maxclusterrank", ".explicitcluster"};
+
 constexpr int kNewestVersion = 90;
 constexpr int kDeepestNesting = 64;
 constexpr size_t kLongestOrigin = 2000;
@@ -342,8 +345,10 @@ class Parser {
     while (peek().kind == Token::Kind::directive) {
       if (annotation() || take(".noreturn")) continue;
       const std::string_view name = peek().text;
-      if (!take(".reqntid") && !take(".maxntid") && !take(".maxnreg") && !take(".minnctapersm")) unexpected("`{`");
+      if (!std::ranges::any_of(kTuningDirectives, [&](std::string_view known) { return take(known); }))
+        unexpected("`{`");
       auto& values = function.tuning[std::string(name)];
+      if (name == ".explicitcluster") continue;
       do values.push_back(integer());
       while (take(","));
     }

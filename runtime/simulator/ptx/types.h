@@ -52,6 +52,9 @@ constexpr uint64_t extend(uint64_t value, Type type) {
   return is_signed(type) ? static_cast<int64_t>(value << unused) >> unused : value << unused >> unused;
 }
 
-enum class Space : uint8_t { generic, global, shared, local, constant, param, reg };
+/// `cluster` is the shared memory of all blocks of the cluster.
+enum class Space : uint8_t { generic, global, shared, local, constant, param, reg, cluster };
+
+constexpr bool is_shared(Space space) { return space == Space::shared || space == Space::cluster; }
 
 }  // namespace autosp::sim

@@ -15,6 +15,7 @@ Array = NDArray[np.float64]
 Json = dict[str, Any]
 Random = np.random.Generator
 SIGNIFICAND_BITS = {"bf16": 8, "fp16": 11, "tf32": 11, "fp32": 24}
+TENSOR_MAP_TYPE = {"bf16": "BFLOAT16", "fp16": "FLOAT16", "fp32": "FLOAT32"}
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,25 @@ def output(dtype: str, expected: Array, atol: float) -> Buffer:
 def scalar_param(name: str, dtype: str, value: float) -> Json:
     """Describe a scalar parameter."""
     return {"name": name, "kind": "scalar", "type": dtype, "value": value}
+
+
+def tensor_map_param(name: str, dtype: str, extents: list[int], pitch: int, box: list[int], swizzle: str) -> Json:
+    """Describe a tensor map over a matrix, with columns before rows."""
+    return {
+        "name": name,
+        "kind": "tensor_map",
+        "buffer": name,
+        "data_type": TENSOR_MAP_TYPE[dtype],
+        "rank": 2,
+        "global_dim": extents,
+        "global_strides": [pitch],
+        "box_dim": box,
+        "element_strides": [1, 1],
+        "interleave": "NONE",
+        "swizzle": swizzle,
+        "l2_promotion": "L2_128B",
+        "oob_fill": "NONE",
+    }
 
 
 def plain_param(name: str, value: Buffer | float) -> Json:

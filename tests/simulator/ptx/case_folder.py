@@ -23,7 +23,7 @@ def check_against_ptx(case: Case) -> None:
     forms = {
         "buffer": pointer,
         "null": pointer,
-        "tensor_map": r"\.align 64 \.b8 \w+\[128\]",
+        "tensor_map": r"\.align (64|128) \.b8 \w+\[128\]",
         "i32": r"\.u32 \w+",
         "i64": r"\.u64 \w+",
         "f32": r"\.f32 \w+",

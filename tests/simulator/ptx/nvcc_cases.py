@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from case import Argument, Buffer, Case, Json, Random, normal, output, plain_param, run
+from case import Argument, Buffer, Case, Json, Random, normal, output, plain_param, run, tensor_map_param
 
 HERE = Path(__file__).resolve().parent
 
@@ -95,3 +95,26 @@ def hand_over_case(rng: Random) -> Case:
     ptx = compile_cuda("hand_over.cu", "-arch=sm_90a")
     launch = describe_launch(ptx, 2, 96, [plain_param(*item) for item in arguments.items()])
     return Case(ptx, launch, arguments, ["stmatrix.*x1.trans", "cp.reduce.async.bulk.*add.noftz.bf16", "bar.arrive"])
+
+
+def multicast_case(rng: Random) -> Case:
+    """Two clusters of clusters.cu's pipeline; the last tile has two rows outside the tensor."""
+    x = normal(rng, "fp32", 38, 64)
+    sums = x.values.reshape(19, 2, 2, 32).sum(0).swapaxes(0, 1)
+    out = output("fp32", sums.repeat(2, axis=0) * np.arange(1, 5)[:, None, None], 2e-5)
+    ptx = compile_cuda("clusters.cu", "-arch=sm_90a", "-DKERNEL_multicast")
+    params = [tensor_map_param("x", "fp32", [64, 38], 256, [32, 4], "NONE"), plain_param("out", out)]
+    return Case(ptx, describe_launch(ptx, 4, 96, params), {"x": x, "out": out}, ["multicast::cluster", "mapa"])
+
+
+def neighbours_case(rng: Random) -> Case:
+    """Two clusters of four blocks that use each other's shared memory."""
+    x = rng.integers(0, 1000, (2, 4, 64)).astype(np.float64)
+    arguments = {
+        "x": Buffer("i32", x),
+        "out": Buffer("i32", np.zeros(x.shape), np.roll(x, -1, axis=1)[..., ::-1]),
+        "sums": Buffer("i32", np.zeros(2), x.sum((1, 2))),
+    }
+    ptx = compile_cuda("clusters.cu", "-arch=sm_90", "-DKERNEL_neighbours")
+    launch = describe_launch(ptx, 8, 64, [plain_param(*item) for item in arguments.items()])
+    return Case(ptx, launch, arguments, ["mapa", "barrier.cluster.wait"])

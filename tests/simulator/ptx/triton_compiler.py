@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import triton
-from case import Argument, Buffer, Case, Json, TensorMap, plain_param, require, scalar_param
+from case import Argument, Buffer, Case, Json, TensorMap, plain_param, require, scalar_param, tensor_map_param
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 from triton.experimental.gluon._runtime import GluonASTSource
 
 PTX_VERSION = 87  # What Triton 3.6 emits with the ptxas that its wheels bundle.
-TENSOR_MAP_TYPE = {"bf16": "BFLOAT16", "fp16": "FLOAT16", "fp32": "FLOAT32"}
 WGMMA_SWIZZLE = {1: 128, 2: 64, 3: 32}  # Bits 62-63 of a matrix descriptor.
 
 
@@ -24,6 +23,7 @@ class Build:
     stages: int = 3
     patterns: list[str] = field(default_factory=list)
     swizzles: set[int] = field(default_factory=set)
+    cluster: int = 1
 
 
 def tensor_map_params(name: str, buffer: Buffer, meta: Json) -> Iterator[Json]:
@@ -34,21 +34,7 @@ def tensor_map_params(name: str, buffer: Buffer, meta: Json) -> Iterator[Json]:
     pitch = columns * meta["elem_size"]
     require(pitch % 16 == 0 and max(box) <= 256, "driver would reject tensor map")
     require(box[0] * meta["elem_size"] == swizzle, "box row is not one swizzle span")
-    yield {
-        "name": name,
-        "kind": "tensor_map",
-        "buffer": name,
-        "data_type": TENSOR_MAP_TYPE[buffer.dtype],
-        "rank": 2,
-        "global_dim": [columns, rows],
-        "global_strides": [pitch],
-        "box_dim": box,
-        "element_strides": [1, 1],
-        "interleave": "NONE",
-        "swizzle": f"{swizzle}B",
-        "l2_promotion": "L2_128B",
-        "oob_fill": "NONE",
-    }
+    yield tensor_map_param(name, buffer.dtype, [columns, rows], pitch, box, f"{swizzle}B")
     yield scalar_param(f"{name}.shape0", "i32", rows)
     yield scalar_param(f"{name}.shape1", "i32", columns)
     yield scalar_param(f"{name}.stride0", "i64", columns)
@@ -81,6 +67,7 @@ def compile_triton(
         target=GPUTarget("cuda", build.arch, 32),
         options={
             "num_warps": build.warps,
+            "num_ctas": build.cluster,
             "num_stages": build.stages,
             "ptx_version": PTX_VERSION,
         },
@@ -118,7 +105,7 @@ def triton_case(
         "producer": f"triton {triton.__version__}",
         "constants": {**constants, "stages": build.stages},
         "entry": meta.name,
-        "grid": [*grid, 1],
+        "grid": [grid[0] * build.cluster, grid[1], 1],
         "block": [32 * meta.num_warps, 1, 1],
         "dynamic_shared_bytes": meta.shared,
         "params": params,
