@@ -70,8 +70,7 @@ Lines candidates() {
       "barrier.cluster.<arrive|wait>.<|release|relaxed|acquire>.<|aligned> ",
       "mapa.<|shared|shared::cluster>.<u32|u64|b32> T, T, %r0",
       "getctarank.<|shared|shared::cluster>.<u32|u64> %r0, T",
-      "mbarrier.<arrive|arrive.expect_tx|arrive.noComplete>.<|release.cluster>.<shared|shared::cluster>.b64 <_|T>, "
-      "[%r0], 1",
+      "mbarrier.arrive.<|expect_tx|noComplete>.<|release.cluster>.<shared|shared::cluster>.b64 <_|T>, [%r0], 1",
       "mbarrier.<init|expect_tx>.<shared|shared::cluster>.b64 [%r0], 1",
       "mbarrier.try_wait.parity.<|acquire.cluster>.<shared|shared::cluster>.b64 %p0, [%r0], 1",
       "ld.<|volatile|acquire.cluster>.shared::cluster.b32 T, [%r0]",

@@ -145,6 +145,16 @@ TEST_CASE("the async proxy needs a fence on the way from any other access") {
   check_legal(load + alone + fence + bulk_load + "ld.shared.b32 %r9, [tile];" + bulk_store);
 }
 
+TEST_CASE("what two warpgroups have multiplied cannot be overwritten by one of them without a barrier") {
+  const std::string multiply =
+      "wgmma.fence.sync.aligned;" + product() + "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;";
+  for (const int writer : {0, 255}) {
+    const std::string write = fmt::format("setp.eq.u32 %p0, %t, {}; @%p0 st.shared.b32 [tile], 0;", writer);
+    check_report(multiply + write, "shared_race", 256);
+    check_legal(fmt::format("{} bar.sync 0; {}", multiply, write), 256);
+  }
+}
+
 TEST_CASE("the registers of wgmma need a fence before it and a wait after it") {
   const std::string fence = "wgmma.fence.sync.aligned;", commit = "wgmma.commit_group.sync.aligned;";
   const std::string wait = commit + "wgmma.wait_group.sync.aligned 0;";
