@@ -89,6 +89,12 @@ TEST_CASE("bar.arrive orders the arriving warp before the waiting one, and not t
   check_report(hand_over("sync", "arrive"), "shared_race");
 }
 
+TEST_CASE("after bar.arrive, a warp must know that the barrier has opened before it comes to it again") {
+  const std::string once = "setp.lt.u32 %p0, %t, 32; @%p0 bar.arrive 1, 64; @!%p0 bar.sync 1, 64;";
+  check_report(once + once, "may not have come yet");
+  check_legal(once + "bar.sync 0;" + once);
+}
+
 TEST_CASE("an asynchronous copy is complete only after the wait for its group, and for others after a barrier too") {
   const std::string two_groups =
       "cp.async.ca.shared.global [%slot], [%own], 4; cp.async.commit_group;"

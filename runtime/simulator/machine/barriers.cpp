@@ -1,5 +1,7 @@
 #include "runtime/simulator/machine/barriers.h"
 
+#include <algorithm>
+
 #include "runtime/simulator/machine/block.h"
 #include "runtime/simulator/machine/fault.h"
 
@@ -9,6 +11,7 @@ void Barriers::reset(int warps) {
   for (Barrier& barrier : barriers_) {
     if (barrier.arrived > 0) barrier = {};
   }
+  last_uses_ = {};
   running_ = warps;
   ended_.clear();
 }
@@ -32,6 +35,9 @@ void Barriers::arrive(Warp& warp, Arrival arrival) {
     }
     barrier.aligned_at = warp.instruction();
   }
+  require_reset(warp, arrival.barrier);
+  barrier.use.arrivals.push_back(warp.access(lane).stamp);
+  if (!arrival.waits) barrier.use.passers.push_back(&warp);
   barrier.threads = arrival.threads;
   ++barrier.arrived;
   barrier.votes += std::popcount(arrival.votes & warp.alive());
@@ -42,6 +48,20 @@ void Barriers::arrive(Warp& warp, Arrival arrival) {
     barrier.waiters.emplace_back(&warp, std::move(arrival.on_result));
   }
   open_if_full(barrier);
+}
+
+// The barrier only counts, so a second arrival would stand in for a warp that is late.
+void Barriers::require_reset(const Warp& warp, uint32_t barrier) const {
+  const int lane = first_lane(warp.alive());
+  const auto passed = [&](const LastUse& use) { return std::ranges::count(use.passers, &warp) > 0; };
+  const auto is_known = [&](const Stamp& stamp) {
+    return warp.access(lane).known.has_passed(stamp.agent(), stamp.time);
+  };
+  const LastUse& last = last_uses_[barrier];
+  if (passed(barriers_[barrier].use) || (passed(last) && !std::ranges::all_of(last.arrivals, is_known))) {
+    fault(FaultKind::divergent_barrier, lane, "it comes to barrier {} again, and the others may not have come yet",
+          barrier);
+  }
 }
 
 void Barriers::leave(Warp& warp) {
@@ -60,6 +80,7 @@ void Barriers::open_if_full(Barrier& barrier) {
     warp->waiting = false;
     if (on_result) on_result(barrier.votes, barrier.voters);
   }
+  last_uses_[&barrier - barriers_.data()] = std::move(barrier.use);
   Clock clock = std::move(barrier.clock);
   clock.clear();
   barrier = {.clock = std::move(clock)};

@@ -27,8 +27,15 @@ class Barriers {
   void leave(Warp& warp);
 
  private:
+  /// What a warp that did not wait at a barrier must know to be over before it comes to that barrier again.
+  struct LastUse {
+    std::vector<const Warp*> passers;
+    std::vector<Stamp> arrivals;
+  };
+
   struct Barrier {
     int arrived = 0;
+    LastUse use;
     std::optional<uint32_t> threads;
     std::optional<uint32_t> aligned_at;  ///< The instruction that the whole block must use.
     int votes = 0;
@@ -39,7 +46,10 @@ class Barriers {
 
   void open_if_full(Barrier& barrier);
 
+  void require_reset(const Warp& warp, uint32_t barrier) const;
+
   std::array<Barrier, kNamed + 8> barriers_;
+  std::array<LastUse, kNamed + 8> last_uses_;
   int running_ = 0;
   Clock ended_;
 };

@@ -25,7 +25,9 @@ std::string array_of(const Dim3& size) { return fmt::format("[{},{},{}]", size[0
 }  // namespace
 
 void Counters::touch_shared(int lane, uint64_t address, uint32_t size) {
-  const uint32_t phase = lane * std::max(size, kWordBytes) / (kBanks * kWordBytes);
+  // Each block of a cluster has banks of its own.
+  const uint32_t phase =
+      (SharedMemory::rank_of(address) * kBanks + lane) * std::max(size, kWordBytes) / (kBanks * kWordBytes);
   for (uint64_t word = address / kWordBytes; word * kWordBytes < address + size; ++word)
     words_.emplace_back(phase, word);
 }
