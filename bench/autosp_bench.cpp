@@ -35,11 +35,13 @@ int run_command(int argc, char** argv) {
       ->check(CLI::IsMember({"float32", "bfloat16"}));
   app.add_option("--arch", run.hardware.arch, "The GPU architecture to compile for; by default the GPU's, or sm_80")
       ->check(CLI::IsMember({"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}));
-  app.add_flag("--attention-atomics", run.hardware.attention_atomics,
-               "On a GPU, attention's backward pass in five products");
+  app.add_flag("--attention-atomics,!--no-attention-atomics", run.hardware.attention_atomics,
+               "On a GPU, attention's backward pass in five products, the default, or in seven");
   app.add_flag("!--no-wgmma", run.hardware.wgmma, "On Hopper, only sm_80's instructions");
   app.add_flag("!--no-tma", run.hardware.tma, "On Hopper, wgmma without TMA");
   app.add_flag("!--no-warp-specialization", run.hardware.warp_specialization, "On Hopper, TMA without a producer warp");
+  app.add_flag("!--no-bulk-stores", run.hardware.bulk_stores, "On Hopper, no TMA in epilogues");
+  app.add_flag("!--no-clusters", run.hardware.clusters, "On Hopper, no multicast");
   Path folder;
   app.add_option("--emit", folder, "Write the kernels' PTX to this folder, and run nothing. It needs no GPU");
   bool tune = false;

@@ -64,7 +64,7 @@ Case attention_case(const Target& target, DType dtype, const AttentionShape& sha
   Case work{.name = fmt::format("attention_{}/{}/seq:{}/heads:{}/kv_heads:{}/head_dim:{}{}{}{}{}",
                                 backward ? "backward" : "forward", name_of(dtype), length, heads, groups, head_size,
                                 unless(1, "batch", batch), unless(0, "window", window), unless(0, "document", document),
-                                backward && target.attention_atomics ? "/atomics" : ""),
+                                backward && !target.attention_atomics ? "/no_atomics" : ""),
             .routine = {target},
             .flops = product * (backward ? 5 : 2),
             .integer_period = document > 0 ? document : length};

@@ -116,10 +116,13 @@ void write_ptx(const std::vector<Case>& cases, const Path& folder) {
   Json index = Json::array();
   for (const Case& work : cases) {
     for (const tile::Kernel& kernel : work.measured()) {
-      const codegen::PtxKernel code = codegen::compile_ptx(kernel, work.routine.target);
-      const std::string file = fmt::format("{}-{}.ptx", index.size() + 1, kernel.name);
-      write_file(folder / file, code.ptx);
-      Json entry{{"file", file},
+      std::string last_program;
+      const codegen::PtxKernel code = codegen::compile_ptx(
+          kernel, work.routine.target, [&](std::string_view, const std::string& program) { last_program = program; });
+      const std::string stem = fmt::format("{}-{}", index.size() + 1, kernel.name);
+      write_file(folder / (stem + ".gpu"), last_program);
+      write_file(folder / (stem + ".ptx"), code.ptx);
+      Json entry{{"file", stem + ".ptx"},
                  {"case", work.name},
                  {"kernel", kernel.name},
                  {"threads", code.threads},

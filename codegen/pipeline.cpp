@@ -77,7 +77,8 @@ Sharded Compiler::shard_forward(Graph graph, bool train, const Choices& choices,
 Graph Compiler::prepare_kernels(Graph graph, const Choices& choices, const PassObserver& after) const {
   const int64_t local_length = shape_for(choices).length / choices.mesh.sequence_ranks();
   if (choices.tiles > 1) after("tile", graph = tile_sequence(std::move(graph), local_length, choices.tiles));
-  after("fuse", graph = fuse(std::move(graph), choices.fuse));
+  const Fusion fusion = problem_.target.is_gpu() ? Fusion::siblings : Fusion::neighbours;
+  after("fuse", graph = fuse(std::move(graph), choices.fuse ? fusion : Fusion::none));
   if (choices.overlap) after("schedule", graph = schedule(std::move(graph), CostModel(problem_.target).bucket_bytes));
   return graph;
 }

@@ -49,6 +49,8 @@ if [[ $capabilities == 9.0* ]]; then
   form wgmma ""
   form TMA wgmma
   form "warp specialization" TMA
+  form "bulk stores" "warp specialization"
+  form clusters "bulk stores"
   rung "The sm_80 code, at many shapes" "Matmul with pipelined cp.async;Attention with pipelined cp.async" 180 \
     env AUTOSP_TEST_ARCH=sm_80 "$tests" '[products]'
 fi

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/ladder.sh"
 
 # Every mask at 32K, and plain causal attention at three more lengths and at the other head size.
-plain='(/batch:[0-9]+)?(/atomics)?/manual'
+plain='(/batch:[0-9]+)?(/no_atomics)?/manual'
 at_32k="seq:32768/heads:16/kv_heads:16/head_dim:128$plain"
 attention="seq:32768/heads:16/|seq:32768/heads:32/kv_heads:32/head_dim:64$plain"
 attention+="|seq:(1024|8192|131072)/heads:16/kv_heads:16/head_dim:128$plain"
@@ -34,7 +34,8 @@ ours "Our memory-bound kernels" memory rows:
 peer "Attention beside Triton" triton "torch triton" "Our attention" attention
 peer "Matmuls beside Triton" triton "torch triton" "Our matmuls" matmul
 if [[ $device == cuda ]]; then
-  ours "Our attention with atomics" atomics "$at_32k" --attention-atomics
+  ours "Our attention without atomics" no_atomics "$at_32k" --no-attention-atomics
+  ours "Our kernels without clusters" no_clusters "$at_32k|matmul_nt" --no-clusters
   ours "Our sm_80 code" sm_80 "$at_32k|matmul_nt" --arch sm_80
 fi
 finish

@@ -30,7 +30,7 @@ OURS, FLASH = "AutoSP", "FlashAttention-4"
 # Llama 3.1 8B's, whose heads are of 128.
 MATMULS = {
     "matmul": ["--m=8192", "--n=14336", "--k=4096", "--order=nt"],
-    "narrow-matmul": ["--m=4096", "--n=1024", "--k=4096", "--order=nt"],
+    "narrow-matmul": ["--m=2048", "--n=1024", "--k=1024", "--order=nt"],
 }
 ATTENTION = ["--seq=32768", "--heads=32", "--kv-heads=8"]
 HEAD_SIZES = {80: [128], 90: [128, 256]}

@@ -31,7 +31,7 @@ Call = Callable[[], object]
 
 @dataclass(frozen=True)
 class Case:
-    """Read from a name like matmul_nt/bf16/m:8192/n:4096/k:4096. A mark such as /atomics is not for the peers."""
+    """Read from a name like matmul_nt/bf16/m:8192/n:4096/k:4096. A mark such as /no_atomics is only ours."""
 
     kernel: str
     dtype: Any

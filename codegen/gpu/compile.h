@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "codegen/gpu/tensor_map.h"
@@ -24,7 +26,10 @@ struct PtxKernel {
   std::vector<TensorMap> tensor_maps;
 };
 
+/// Is given the GPU program, as text, after each pass.
+using ProgramObserver = std::function<void(std::string_view pass, const std::string& program)>;
+
 /// Deterministic and thread-safe. Throws InputError, naming the line, for a kernel that the target cannot hold.
-PtxKernel compile_ptx(const tile::Kernel& kernel, const Target& target);
+PtxKernel compile_ptx(const tile::Kernel& kernel, const Target& target, const ProgramObserver& observer = {});
 
 }  // namespace autosp::codegen

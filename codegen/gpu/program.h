@@ -3,10 +3,16 @@
 //
 // A step finds an element of an operand by its point, ignoring the coordinates that the operand lacks. So broadcasts,
 // and layouts that differ only in the order of registers, need no step.
+//
+// Warps may have different roles, each with steps of its own. Roles hand tiles to each other through channels:
+//
+//   sender     acquire; ... write the slot ...; send         or: acquire; fill { bulk_load ... }
+//   receiver   await; ... read the slot ...; release
 #pragma once
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "codegen/gpu/layout/footprint.h"
@@ -21,13 +27,32 @@ using Id = int32_t;
 
 inline constexpr int64_t kMbarrierBytes = 8;
 
+/// The programs of a cluster are neighbours along the grid's first axis.
+inline constexpr int kClusterPrograms = 2;
+
+/// A queue from one role to another. Each end goes round its slots in order, and keeps its position from one loop to
+/// the next. A slot has two mbarriers: one says that it is full, and one that it is empty.
+struct Channel {
+  /// Indices into Program::roles.
+  size_t sender = 0;
+  size_t receiver = 0;
+  int slots = 1;
+  /// Whether TMA fills the slots, and not the sender's threads.
+  bool by_tma = false;
+  /// Whether the cluster's programs write into each other's slots. A slot is then empty once all have released it.
+  bool multicast = false;
+};
+
 /// A piece of shared memory: one tile, or a ring of them.
 struct Buffer {
   int64_t slot_bytes = 0;
   int slots = 1;
-  /// In a ring, the i32 scalar that says which slot this iteration reads, and how far it counts for each.
+  /// In a ring that a loop goes round, the i32 scalar that says which slot this iteration reads, and how far it counts
+  /// for each.
   std::optional<Id> slot;
   int64_t slot_step = 1;
+  /// In a channel's ring, a role uses the slot that it last acquired or awaited.
+  std::optional<size_t> channel;
   int64_t offset = 0;
   Where where;
 
@@ -46,7 +71,7 @@ struct Place {
 enum class Action : uint8_t {
   compute,    // `op`: a constant, program_id, iota, to_scalar or pointwise
   transpose,  // renames the points of registers
-  reduce,     // `op` along `axis`, within each warp
+  reduce,     // `op` along `axis`, over the registers and the lanes that its result lacks
   pick,       // as in the tile IR, within each warp; a group has `width` elements
   mma,        // (left, right, accumulator); the first two may be in shared memory
 
@@ -62,21 +87,39 @@ enum class Action : uint8_t {
   commit,        // closes a group of copies
   wait,          // until at most `integer` groups are in flight; its results have then arrived
 
-  loop,  // operands, `arguments` and `yields` as in the tile IR; `integer` is the step
+  loop,    // operands, `arguments` and `yields` as in the tile IR; `integer` is the step
+  branch,  // (condition, the results if it is false...)
 
   // Hopper's.
   wgmma,      // starts an mma whose right operand, at least, is in shared memory
   wait_dots,  // until at most `integer` are in flight; the others have then read its operands and made its results
-  fence,      // orders this thread's accesses of shared memory before those of wgmma and TMA
+  fence,      // orders this thread's accesses of shared memory before those of wgmma and TMA; results as of a wait
   take_turn,  // waits until the other warp group passes the turn
   pass_turn,  //
+  bulk_load,  // by TMA, into shared memory; operands as of a load; `integer` is one of Program::tensor_maps
 
-  // Between a producer and its consumers. `integer` is the mbarrier of a ring's first slot.
-  meet,       // before a loop; from here on the rings that are its results are the producer's to fill
-  await,      // (slot, parity): until that phase of the slot's mbarrier has ended
-  release,    // (slot): this warp has done with it, unless it is negative
-  fill,       // (slot): starts the bulk copies that are its body, which end the mbarrier's phase
-  bulk_copy,  // operands as of a load; here `integer` is one of Program::tensor_maps
+  // At the sender's end of `channel`.
+  acquire,  // waits until the next slot is empty
+  send,     // this warp has written its share of the slot
+  fill,     // starts the bulk loads that are its body, and the slot is full when they have arrived
+  close,    // waits until every slot is empty
+
+  // At the receiver's end.
+  await,       // waits until the next slot is full
+  bulk_store,  // by TMA, from the slot; operands and `op` as of a store, `integer` as of a bulk load
+  drain,       // waits until the bulk stores have reached global memory
+  release,     // this warp has done with the slot; or with the one before it, if there is an operand and that is true
+};
+
+std::string_view name_of(Action action);
+inline bool is_at_sender(Action action) { return action >= Action::acquire && action <= Action::close; }
+inline bool is_at_receiver(Action action) { return action >= Action::await; }
+
+/// What moves the elements of a load or a store.
+enum class Route : uint8_t {
+  threads,
+  tma,
+  multicast,  // TMA, and each program of the cluster loads half for both
 };
 
 /// Positions in the operands of a copy into a ring, after those of a load.
@@ -98,7 +141,7 @@ struct Step {
   Layout layout;
   /// It may do only a part of that work. Then other steps, with the same result, do the rest.
   Part part;
-  /// Whether all threads but the producer's meet before it.
+  /// Whether all threads of its role meet before it.
   bool after_barrier = false;
 
   tile::Opcode op = tile::Opcode::constant;
@@ -108,6 +151,8 @@ struct Step {
   tile::Access access;
   /// The elements along `axis` that one instruction of an access moves.
   int width = 1;
+  Route route = Route::threads;
+  size_t channel = 0;
   Mma mma;
   /// Set if just one warp group takes or passes a turn.
   std::optional<int> only_group;
@@ -116,8 +161,6 @@ struct Step {
   std::vector<Id> arguments;
   std::vector<Step> body;
   std::vector<Id> yields;
-  /// The result that a dot is still making when an iteration ends. The loop waits for it after its last.
-  std::optional<Id> in_flight;
 
   std::string text;
   /// Of what is printed.
@@ -130,30 +173,53 @@ struct Step {
   Bases vector() const { return bits_of(Point::on(axis, width - 1), axis); }
 };
 
-struct Program {
+/// What some of a program's warps run.
+struct Role {
   std::string name;
   int warps = 0;
+  std::vector<Step> steps;
+  /// What each thread has once the roles have parted. The roles of one warp group have equally many.
+  int registers = 0;
+
+  int threads() const { return warps * kLanes; }
+};
+
+struct Program {
+  std::string name;
   std::vector<tile::Parameter> parameters;
   std::vector<Place> places;
   std::vector<Buffer> buffers;
-  std::vector<Step> steps;
+  /// In the order of their warps. The first has the kernel's own warps, over which the layouts spread.
+  std::vector<Role> roles;
+  std::vector<Channel> channels;
+  std::vector<TensorMap> tensor_maps;
+  /// With several roles, what each thread is launched with.
+  int registers = 0;
+  /// The channels' mbarriers lie after the buffers.
+  int64_t mbarrier_offset = 0;
   int64_t shared_bytes = 0;
+  bool is_hopper = false;
   Where where;
 
-  /// What one more warp runs, if anything, beside the `warps` that run `steps` and are then its consumers.
-  std::vector<Step> producer;
-  std::vector<TensorMap> tensor_maps;
-  /// The arrivals that end a phase of each mbarrier. They lie in shared memory, after the buffers.
-  std::vector<int> mbarriers;
-  int64_t mbarrier_offset = 0;
-
-  /// Those that run `steps`.
-  int threads() const { return warps * kLanes; }
+  /// Those of the first role.
+  std::vector<Step>& steps() { return roles.front().steps; }
+  const std::vector<Step>& steps() const { return roles.front().steps; }
+  int warps() const { return roles.front().warps; }
+  int first_warp(size_t role) const { return role == 0 ? 0 : first_warp(role - 1) + roles[role - 1].warps; }
+  bool has_cluster() const { return std::ranges::any_of(channels, &Channel::multicast); }
+  /// The channel whose ring holds a value, if any does.
+  std::optional<size_t> channel_of(Id id) const {
+    return places[id].buffer ? buffers[*places[id].buffer].channel : std::nullopt;
+  }
+  /// Whether a step reads one of the channel's rings.
+  bool reads(const Step& step, size_t channel) const {
+    return std::ranges::any_of(step.operands, [&](Id id) { return channel_of(id) == channel; });
+  }
   Id add(Place place) {
     places.push_back(std::move(place));
     return static_cast<Id>(places.size() - 1);
   }
-  Layout scalar_layout() const { return blocked_layout({}, 1, 1, warps); }
+  Layout scalar_layout() const { return blocked_layout({}, 1, 1, warps()); }
   /// Whether an access is a gather or a scatter.
   bool names_rows(const Step& access) const { return places[access.operands[tile::kRow]].layout.span().any(); }
   /// Whether two accesses give each address to the same single thread.
@@ -163,6 +229,14 @@ struct Program {
   }
 };
 
+std::string to_string(const Program& program);
+
+/// Checks scopes, layouts, the use of channels and the waits for dots. Throws InternalError, naming `pass` as the one
+/// that broke them.
+void verify(const Program& program, std::string_view pass);
+
+inline bool uses(const Step& step, Id id) { return std::ranges::count(step.operands, id) > 0; }
+inline bool is_wgmma(const Step& step) { return step.action == Action::wgmma; }
 inline bool is_global(const Step& step) { return step.action == Action::load || step.action == Action::store; }
 
 /// The registers that the results of a block's own wgmmas take in each thread.
@@ -183,5 +257,14 @@ void walk_steps(Steps& steps, const Visit& visit) {
     walk_steps(step.body, visit);
   }
 }
+
+/// Whether one of the steps, at any depth, has the property.
+template <class Predicate>
+bool has_step(const std::vector<Step>& steps, const Predicate& holds) {
+  return std::ranges::any_of(steps, [&](const Step& step) { return holds(step) || has_step(step.body, holds); });
+}
+
+/// Whether a loop's own body awaits a channel.
+inline bool is_fed(const Step& loop) { return std::ranges::count(loop.body, Action::await, &Step::action) > 0; }
 
 }  // namespace autosp::codegen::gpu

@@ -1,16 +1,18 @@
-// What the tensor memory accelerator (TMA) must know of a matrix that it copies boxes from. A kernel works out where in
-// its parameter the matrix starts, so that offset is a third coordinate, which counts units of 16 bytes.
+// What the tensor memory accelerator (TMA) must know of a matrix whose boxes it moves. A kernel works out where in its
+// parameter the matrix starts, so that offset is a third coordinate, which counts units of 16 bytes.
 #pragma once
 
 #include <array>
 #include <cstdint>
+
+#include <autosp/types.h>
 
 namespace autosp::codegen {
 
 /// The arguments of cuTensorMapEncodeTiled, but for the address. Dimensions are listed from the innermost.
 struct TensorMap {
   int parameter = 0;
-  int element_bytes = 0;
+  DType dtype = DType::f32;
   std::array<uint64_t, 3> extents{};
   /// In bytes, of the outer two dimensions.
   std::array<uint64_t, 2> strides{};

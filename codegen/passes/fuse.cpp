@@ -1,6 +1,7 @@
 #include "codegen/passes/fuse.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "codegen/passes/fused_kernel.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr int kLongestDelay = 12;
 /// Bounds a kernel's parameters and registers.
 constexpr size_t kMostMembers = 24;
+/// Products that share a launch share a block size, which a much narrower one would mostly waste.
+constexpr int64_t kMostUnequal = 16;
 
 bool is_literal(const Node& node) { return node.op->block.emit && node.inputs.empty(); }
 
@@ -31,14 +34,16 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(Graph& graph, bool merge)
+  Fuser(Graph& graph, Fusion fusion)
       : graph_(graph),
+        fusion_(fusion),
         producers_(producers_of(graph)),
         nodes_(std::exchange(graph.nodes, {})),
         group_of_(nodes_.size()),
         emitted_(nodes_.size()) {
     groups_.reserve(nodes_.size());
-    for (int i = 0; i < std::ssize(nodes_); ++i) place(i, merge);
+    for (int i = 0; i < std::ssize(nodes_); ++i) place(i);
+    if (fusion == Fusion::siblings) join_siblings();
   }
 
   void emit_all() {
@@ -49,18 +54,22 @@ class Fuser {
         if (group_of_[producers_[input]] != group_of_[i]) needed_outside_[input] = true;
       }
     }
-    std::vector<int> order;
-    for (int i = 0; i < std::ssize(groups_); ++i) {
-      if (!groups_[i].members.empty() && !takes_no_time(nodes_[groups_[i].members[0]])) order.push_back(i);
-    }
-    std::ranges::sort(order, {}, [&](int group) { return groups_[group].position; });
-    for (const int group : order) emit(group);
+    for (const int group : in_order()) emit(group);
     for (const auto& [name, value] : graph_.results) emit(group_of_[producers_[value]]);
   }
 
  private:
   /// Such nodes are emitted where they are first needed.
   static bool takes_no_time(const Node& node) { return node.op->is_view || node.op->is_source() || is_literal(node); }
+
+  std::vector<int> in_order() const {
+    std::vector<int> order;
+    for (int i = 0; i < std::ssize(groups_); ++i) {
+      if (!groups_[i].members.empty() && !takes_no_time(nodes_[groups_[i].members[0]])) order.push_back(i);
+    }
+    std::ranges::sort(order, {}, [&](int group) { return groups_[group].position; });
+    return order;
+  }
 
   /// The group that writes the memory behind `value`, or -1 if nothing has to.
   int writer_of(ValueId value) const {
@@ -91,15 +100,59 @@ class Fuser {
     Group& b = groups_[from];
     const auto joint = combine(*a.demands, *b.demands);
     if (!joint || a.members.size() + b.members.size() > kMostMembers) return false;
+    if (joint->products.size() > 1 && fusion_ != Fusion::siblings) return false;
     a.demands = joint;
     a.first_position = std::min(a.first_position, b.first_position);
-    for (const int member : b.members) group_of_[member] = to;
-    a.members.insert(a.members.end(), b.members.begin(), b.members.end());
-    b.members.clear();
+    move_members(to, from);
     return true;
   }
 
-  void place(int index, bool merge) {
+  void move_members(int to, int from) {
+    for (const int member : std::exchange(groups_[from].members, {})) {
+      group_of_[member] = to;
+      groups_[to].members.push_back(member);
+    }
+  }
+
+  /// Whether `group` needs a result of `earlier`, directly or through the groups between them.
+  bool depends_on(int group, int earlier, std::set<int>& seen) const {
+    if (group < 0 || groups_[group].position < groups_[earlier].position || !seen.insert(group).second) return false;
+    return group == earlier || std::ranges::any_of(groups_[group].members, [&](int member) {
+             return std::ranges::any_of(nodes_[member].inputs,
+                                        [&](ValueId input) { return depends_on(writer_of(input), earlier, seen); });
+           });
+  }
+
+  bool can_join(int first, int later) const {
+    const Group& a = groups_[first];
+    const Group& b = groups_[later];
+    const auto has_one_product = [](const Group& g) { return g.demands && g.demands->products.size() == 1; };
+    if (!has_one_product(a) || !has_one_product(b) || a.members.size() + b.members.size() > kMostMembers) return false;
+    const Node& one = *a.demands->products[0];
+    const Node& other = *b.demands->products[0];
+    const auto [narrower, wider] = std::minmax(a.demands->matrix.cols, b.demands->matrix.cols);
+    std::set<int> seen;
+    return are_siblings(one, other) && one.context.phase == other.context.phase &&
+           one.context.region == other.context.region && narrower * kMostUnequal >= wider &&
+           !depends_on(later, first, seen);
+  }
+
+  /// Moves a product up to its sibling, if no other product or attention lies between them. What it needs, such as the
+  /// gathering of its weight, comes along when it is emitted.
+  void join_siblings() {
+    int first = -1;
+    for (const int group : in_order()) {
+      const auto is_heavy = [&](int member) { return nodes_[member].op->flops || nodes_[member].op->is_loop; };
+      if (std::ranges::none_of(groups_[group].members, is_heavy)) continue;
+      if (first >= 0 && can_join(first, group)) {
+        move_members(first, group);
+      } else {
+        first = group;
+      }
+    }
+  }
+
+  void place(int index) {
     const Node& node = nodes_[index];
     group_of_[index] = static_cast<int>(groups_.size());
     groups_.push_back({{index}, index});
@@ -114,7 +167,8 @@ class Fuser {
     for (const int writer : writers) {
       Group& theirs = groups_[writer];
       const int own = group_of_[index];
-      const bool fits = merge && theirs.demands && groups_[own].demands && can_read_tiles(node, writer);
+      const bool fits =
+          fusion_ != Fusion::none && theirs.demands && groups_[own].demands && can_read_tiles(node, writer);
       // The node can move up to the writer of its last input. Any other writer has to move down to the node.
       if (fits && writer == writers.front() && absorb(writer, own)) continue;
       if (fits && theirs.movable && groups_[own].position - theirs.first_position <= kLongestDelay &&
@@ -155,6 +209,7 @@ class Fuser {
   }
 
   Graph& graph_;
+  Fusion fusion_;
   std::vector<int> producers_;
   std::vector<Node> nodes_;
   std::vector<Group> groups_;
@@ -165,11 +220,11 @@ class Fuser {
 
 }  // namespace
 
-Graph fuse(Graph graph, bool merge) {
+Graph fuse(Graph graph, Fusion fusion) {
   for (Node& node : graph.nodes) {
-    if (node.repeated) node.repeated = std::make_shared<Graph>(fuse(*node.repeated, merge));
+    if (node.repeated) node.repeated = std::make_shared<Graph>(fuse(*node.repeated, fusion));
   }
-  Fuser(graph, merge).emit_all();
+  Fuser(graph, fusion).emit_all();
   return graph;
 }
 

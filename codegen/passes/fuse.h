@@ -7,7 +7,14 @@
 
 namespace autosp::codegen {
 
-/// Wraps each such node in a `fused` node: together with its neighbours, or alone if `merge` is false.
-Graph fuse(Graph graph, bool merge = true);
+enum class Fusion : uint8_t {
+  none,
+  neighbours,
+  /// Also products with one left operand, as Q, K and V are. Together they fill a GPU better.
+  siblings,
+};
+
+/// Wraps each such node in a `fused` node, alone or together with others.
+Graph fuse(Graph graph, Fusion fusion = Fusion::neighbours);
 
 }  // namespace autosp::codegen

@@ -59,11 +59,9 @@ struct BlockRule {
   int memory_inputs = 0;
   /// The matrix that it covers; by default its first output.
   Matrix (*matrix)(const Call&) = nullptr;
-  /// Set if it needs blocks of its own choosing.
-  kernels::Blocking (*blocking)(const Call&, kernels::Routine&, int64_t epilogue_operands) = nullptr;
-  /// Set if its result is a sum that may be too long for its few blocks. If it is, this launches kernels on the memory
-  /// inputs, and returns the [parts, rows, cols] terms that they leave. Their sum then stands in for `emit`.
-  std::optional<tile::View> (*partial_sums)(kernels::Routine&, const Call&, const std::vector<tile::View>&) = nullptr;
+  /// Set if it is the product of its two memory inputs. It then decides the blocks, and may share its loop or its
+  /// launch with other products of the same left input.
+  kernels::MatmulShape (*product)(const Call&) = nullptr;
 };
 
 /// The ranks that a sequence is striped over, as one of them sees them.

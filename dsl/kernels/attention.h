@@ -71,7 +71,7 @@ struct AttentionGradients {
 /// Writes `out` and `lse`.
 void attention_forward(Routine& routine, const Attention& attention);
 
-/// Reads `d.out`, and writes the other gradients. Deterministic, unless the target asks for atomics.
+/// Reads `d.out`, and writes the other gradients. On a GPU their last bits vary, unless the target forbids atomics.
 void attention_backward(Routine& routine, const Attention& attention, const AttentionGradients& d);
 
 }  // namespace autosp::kernels

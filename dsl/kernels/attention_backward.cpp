@@ -4,8 +4,8 @@
 //
 // Dropout acts on P in dV, and on dO V^T in dS. A score function's slope multiplies dS.
 //
-// A program that owns a block of keys can finish dK and dV, but holds only a part of each dQ. A GPU computes dQ in a
-// second kernel, which redoes two of the products, or else adds the parts with atomics. On the CPU a few programs each
+// A program that owns a block of keys holds only a part of each dQ. A GPU adds the parts with atomics; or, for the same
+// bits on every run, computes dQ in a second kernel, which redoes two of the products. On the CPU a few programs each
 // add into a copy of dQ of their own.
 #include <algorithm>
 #include <functional>
@@ -27,19 +27,24 @@ namespace {
 struct Backward {
   const Attention& a;
   const AttentionGradients& d;
-  View delta;  // like lse
+  View lse;    // see prepare
+  View delta;  // like that
   View ends;   // see find_ends_of_queries
+  const Target& target;
 
   int64_t batches() const { return a.q.dim(0); }
   int64_t length() const { return a.q.dim(1); }
   int64_t groups() const { return a.q.dim(2); }
   int64_t members() const { return a.q.dim(3); }
   int64_t head_size() const { return a.q.dim(4); }
+  /// For a sum over the queries or keys of that many heads.
+  bool needs_segments(int64_t heads) const { return kernels::needs_segments(target, longest_reach(a) * heads); }
 
   /// One program for each block of each head's queries, the last queries first.
   template <class Body>
-  void launch_queries(Routine& routine, const char* name, const Blocking& block, const Body& body) const {
-    const int64_t blocks = ceil_div(length(), block.rows);
+  void launch_queries(Routine& routine, const char* name, int64_t queries, const Blocking& block,
+                      const Body& body) const {
+    const int64_t blocks = ceil_div(queries, block.rows);
     routine.launch(name, {{blocks * members(), groups(), batches()}, block.warps}, [&] {
       const Tile query = (blocks - 1 - program_id(0) / members()) * block.rows;
       body(program_id(2), program_id(1), program_id(0) % members(), query);
@@ -47,49 +52,119 @@ struct Backward {
   }
 };
 
-void compute_delta(Routine& routine, const Backward& b) {
-  const Blocking block = rules_for(routine.target).pointwise(routine.target, b.length(), b.head_size(), true);
-  b.launch_queries(routine, "attention_delta", block,
+/// A GPU copies rows ahead only if they start at multiples of 16 bytes, and needs no bounds checks if they hold whole
+/// blocks. So those of delta are padded, and `lse` is copied if its own are not.
+Backward prepare(Routine& routine, const Attention& a, const AttentionGradients& d) {
+  Shape padded = a.lse.shape();
+  if (routine.target.is_gpu()) padded.back() = round_up(padded.back(), 64);
+  const bool copies = padded != a.lse.shape();
+  const Backward b{a,
+                   d,
+                   copies ? routine.buffer(DType::f32, padded) : a.lse,
+                   routine.buffer(DType::f32, padded),
+                   find_ends_of_queries(routine, a),
+                   routine.target};
+  const Blocking block = rules_for(routine.target).pointwise(routine.target, padded.back(), b.head_size(), true);
+  b.launch_queries(routine, "attention_delta", padded.back(), block,
                    [&](const Tile& batch, const Tile& group, const Tile& member, const Tile& query) {
-                     const Tile out = head_of(b.a.out, batch, group, member).load({query, 0}, block.extent());
-                     const Tile d_out = head_of(b.d.out, batch, group, member).load({query, 0}, block.extent());
-                     b.delta[batch][group][member].reshape({-1, 1}).store({query, 0}, row_sum(out * d_out));
+                     const auto column = [&](const View& x) { return x[batch][group][member].reshape({-1, 1}); };
+                     const Tile out = head_of(a.out, batch, group, member).load({query, 0}, block.extent());
+                     const Tile d_out = head_of(d.out, batch, group, member).load({query, 0}, block.extent());
+                     column(b.delta).store({query, 0}, row_sum(out * d_out));
+                     if (copies) column(b.lse).store({query, 0}, column(a.lse).load({query, 0}, {block.rows, 1}));
                    });
+  return b;
 }
 
 /// Adds a block of keys' part to the dQ of a block of queries. `d_score` is [keys, queries].
 using AddToQueries = std::function<void(const Tile& query, const Tile& member, const Tile& d_score, const Tile& k)>;
 
-/// dK and dV of one block of keys. Scores are held transposed, so that they feed both products as they are.
-void key_block(const Backward& b, const Blocking& block, const Tile& batch, const Tile& group, const Tile& key,
-               const AddToQueries& add_to_queries = {}) {
-  const DType dtype = b.a.q.dtype();
-  const Extent queries{block.depth, block.cols};
-  const AttentionMask mask(b.a, batch);
-  const Tile k = head_of(b.a.k, batch, group).load({key, 0}, block.extent());
-  const Tile v = head_of(b.a.v, batch, group).load({key, 0}, block.extent());
-  Var dk = full(block.extent(), 0.0);
-  Var dv = full(block.extent(), 0.0);
-  mask.for_queries_of(key, block, b.ends[batch],
-                      [&](const Tile& query, const Tile& member, const AttentionMask::Hide& hide) {
-                        const Tile q = head_of(b.a.q, batch, group, member).load({query, 0}, queries);
-                        const Tile d_out = head_of(b.d.out, batch, group, member).load({query, 0}, queries);
-                        const Tile lse = b.a.lse[batch][group].load({member, query}, {1, block.depth});
-                        const Tile delta = b.delta[batch][group].load({member, query}, {1, block.depth});
+/// One block of keys, and its sums for dK / scale and dV. Scores are held transposed, so that they feed both products
+/// as they are.
+class KeyBlock {
+ public:
+  KeyBlock(const Backward& b, const Blocking& block, const Tile& batch, const Tile& group, const Tile& key)
+      : b_(b),
+        block_(block),
+        batch_(batch),
+        group_(group),
+        key_(key),
+        k_(head_of(b.a.k, batch, group).load({key, 0}, block.extent())),
+        v_(head_of(b.a.v, batch, group).load({key, 0}, block.extent())),
+        dk_(full(block.extent(), 0.0)),
+        dv_(full(block.extent(), 0.0)) {}
 
-                        const Scores scores(b.a, batch, group, member, {block.rows, block.depth}, 1);
-                        const Scores::Result score = scores.of(dot(k, transpose(q)), query, key);
-                        const Tile weight = hide(exp2(score.values * scores.factor() - lse));
-                        const WeightDropout dropout(b.a, batch, group, member, query, {block.rows, block.depth}, 1);
-                        dv = dot(cast(dropout.apply(weight, key), dtype), d_out, dv);
-                        const Tile d_weight = dropout.apply(dot(v, transpose(d_out)), key) - delta;
-                        const Tile d_score = cast(score.back(weight * d_weight, weight), dtype);
-                        dk = dot(d_score, q, dk);
-                        if (add_to_queries) add_to_queries(query, member, d_score, k);
-                      });
-  head_of(b.d.k, batch, group).store({key, 0}, dk * b.a.scale);
-  head_of(b.d.v, batch, group).store({key, 0}, dv);
-}
+  /// Sums over all heads of the group, and stores the gradients.
+  void finish(const AddToQueries& add_to_queries = {}) {
+    const View d_k = head_of(b_.d.k, batch_, group_);
+    const View d_v = head_of(b_.d.v, batch_, group_);
+    const AttentionMask::SegmentEnd segment_end = [&](const Segment& segment) {
+      set_aside(dk_, segment, d_k, {key_, 0});
+      set_aside(dv_, segment, d_v, {key_, 0});
+    };
+    sum_over(full({}, 0), b_.members(), add_to_queries, b_.needs_segments(b_.members()) ? segment_end : nullptr);
+    d_k.store({key_, 0}, dk_ * b_.a.scale);
+    d_v.store({key_, 0}, dv_);
+  }
+
+  /// Sums over one head, and adds that to f32 sums like k and v.
+  void add_head(const Tile& member, const View& k_sums, const View& v_sums, const AddToQueries& add_to_queries) {
+    const auto add_out = [&] {
+      head_of(k_sums, batch_, group_).atomic_add({key_, 0}, dk_ * b_.a.scale);
+      head_of(v_sums, batch_, group_).atomic_add({key_, 0}, dv_);
+      dv_ = dk_ = full(block_.extent(), 0.0);
+    };
+    if (b_.needs_segments(1)) return sum_over(member, 1, add_to_queries, [&](const Segment&) { add_out(); });
+    sum_over(member, 1, add_to_queries, nullptr);
+    add_out();
+  }
+
+ private:
+  void sum_over(const Tile& first_member, int64_t members, const AddToQueries& add_to_queries,
+                const AttentionMask::SegmentEnd& segment_end) {
+    const auto step = [&](const Tile& query, const Tile& count, const AttentionMask::Hide& hide) {
+      add_queries(query, first_member + count, hide, add_to_queries);
+    };
+    AttentionMask(b_.a, batch_).for_queries_of(key_, members, block_, b_.ends[batch_], step, segment_end);
+  }
+
+  void add_queries(const Tile& query, const Tile& member, const AttentionMask::Hide& hide,
+                   const AddToQueries& add_to_queries) {
+    const DType dtype = b_.a.q.dtype();
+    const Extent queries{block_.depth, block_.cols};
+    const Tile q = head_of(b_.a.q, batch_, group_, member).load({query, 0}, queries);
+    const Tile d_out = head_of(b_.d.out, batch_, group_, member).load({query, 0}, queries);
+    const Tile lse = b_.lse[batch_][group_].load({member, query}, {1, block_.depth});
+    const Tile delta = b_.delta[batch_][group_].load({member, query}, {1, block_.depth});
+
+    const Scores scores(b_.a, batch_, group_, member, {block_.rows, block_.depth}, 1);
+    const Scores::Result score = scores.of(dot(k_, transpose(q)), query, key_);
+    const Tile weight = hide(exp2(score.values * scores.factor() - lse));
+    const WeightDropout dropout(b_.a, batch_, group_, member, query, {block_.rows, block_.depth}, 1);
+    const Tile kept = cast(dropout.apply(weight, key_), dtype);
+    // On a GPU, dV's product runs beside the work on dS. But if warps share keys, all three products wait for one
+    // barrier, and dQ's should come first, so that it is added out beside the other two.
+    const bool shares_keys = b_.target.is_gpu() && block_.rows < int64_t{16} * block_.warps;
+    if (!shares_keys) dv_ = dot(kept, d_out, dv_);
+    const Tile d_weight = dropout.apply(dot(v_, transpose(d_out)), key_) - delta;
+    const Tile d_score = cast(score.back(weight * d_weight, weight), dtype);
+    if (!shares_keys) dk_ = dot(d_score, q, dk_);
+    if (add_to_queries) add_to_queries(query, member, d_score, k_);
+    if (!shares_keys) return;
+    dv_ = dot(kept, d_out, dv_);
+    dk_ = dot(d_score, q, dk_);
+  }
+
+  const Backward& b_;
+  const Blocking& block_;
+  Tile batch_;
+  Tile group_;
+  Tile key_;
+  Tile k_;
+  Tile v_;
+  Var dk_;
+  Var dv_;
+};
 
 void query_block(const Backward& b, const Blocking& block, const Tile& batch, const Tile& group, const Tile& member,
                  const Tile& query) {
@@ -101,7 +176,7 @@ void query_block(const Backward& b, const Blocking& block, const Tile& batch, co
   const WeightDropout dropout(b.a, batch, group, member, query, {block.rows, block.depth}, 0);
   const Scores scores(b.a, batch, group, member, {block.rows, block.depth}, 0);
   Var dq = full(block.extent(), 0.0);
-  mask.for_keys_of(query, block, [&](const Tile& key, bool masked) {
+  const auto step = [&](const Tile& key, bool masked) {
     const Tile k = head_of(b.a.k, batch, group).load({key, 0}, {block.depth, block.cols});
     const Tile v = head_of(b.a.v, batch, group).load({key, 0}, {block.depth, block.cols});
     const Scores::Result score = scores.of(dot(q, transpose(k)), query, key);
@@ -111,33 +186,59 @@ void query_block(const Backward& b, const Blocking& block, const Tile& batch, co
     const Tile d_weight = dropout.is_on() ? dropout.apply(dot(d_out, transpose(v)), key) + minus_delta
                                           : dot(d_out, transpose(v), full({block.rows, block.depth}, minus_delta));
     dq = dot(cast(score.back(weight * d_weight, weight), b.a.q.dtype()), k, dq);
-  });
-  head_of(b.d.q, batch, group, member).store({query, 0}, dq * b.a.scale);
+  };
+  const View d_q = head_of(b.d.q, batch, group, member);
+  const AttentionMask::SegmentEnd segment_end = [&](const Segment& segment) {
+    set_aside(dq, segment, d_q, {query, 0});
+  };
+  mask.for_keys_of(query, block, step, b.needs_segments(1) ? segment_end : nullptr);
+  d_q.store({query, 0}, dq * b.a.scale);
 }
 
 void seven_products(Routine& routine, const Backward& b) {
   const Blocking keys = choose_blocking(routine, b.a, AttentionPass::key_gradient);
   routine.launch("attention_backward_keys", {{ceil_div(b.length(), keys.rows), b.groups(), b.batches()}, keys.warps},
-                 [&] { key_block(b, keys, program_id(2), program_id(1), program_id(0) * keys.rows); });
+                 [&] { KeyBlock(b, keys, program_id(2), program_id(1), program_id(0) * keys.rows).finish(); });
   const Blocking queries = choose_blocking(routine, b.a, AttentionPass::query_gradient);
-  b.launch_queries(routine, "attention_backward_queries", queries,
+  b.launch_queries(routine, "attention_backward_queries", b.length(), queries,
                    [&](const auto&... place) { query_block(b, queries, place...); });
 }
 
+/// Zeros in f32 to add up `gradient` in: its own memory, if that is f32.
+View start_sums(Routine& routine, const View& gradient) {
+  View sums = gradient.dtype() == DType::f32 ? gradient : routine.buffer(DType::f32, gradient.shape());
+  fill_zero(routine, sums);
+  return sums;
+}
+
+void finish_sums(Routine& routine, const View& sums, const View& gradient, double scale = 1) {
+  if (sums.buffer() == gradient.buffer() && scale == 1) return;
+  sum_parts(routine, sums.reshape({1, -1, sums.dim(-1)}), gradient.reshape({-1, sums.dim(-1)}), scale);
+}
+
+// A program takes one head, and those that run at once own neighbouring keys. They are then never more than a few
+// thousand queries apart, and find Q, dO and dQ in the L2 cache.
 void five_products_by_atomics(Routine& routine, const Backward& b) {
   const Blocking block = choose_blocking(routine, b.a, AttentionPass::all_gradients);
-  const View sums = b.d.q.dtype() == DType::f32 ? b.d.q : routine.buffer(DType::f32, b.d.q.shape());
-  fill_zero(routine, sums);
-  routine.launch("attention_backward", {{ceil_div(b.length(), block.rows), b.groups(), b.batches()}, block.warps}, [&] {
+  const bool owns_keys = b.members() == 1 && !b.needs_segments(1);
+  const View q_sums = start_sums(routine, b.d.q);
+  const View k_sums = owns_keys ? b.d.k : start_sums(routine, b.d.k);
+  const View v_sums = owns_keys ? b.d.v : start_sums(routine, b.d.v);
+  const Grid grid{ceil_div(b.length(), block.rows), b.groups() * b.members(), b.batches()};
+  routine.launch("attention_backward", {grid, block.warps}, [&] {
     const Tile batch = program_id(2);
-    const Tile group = program_id(1);
-    key_block(b, block, batch, group, program_id(0) * block.rows,
-              [&](const Tile& query, const Tile& member, const Tile& d_score, const Tile& k) {
-                // Transposed, because eight lanes hold a column of a tensor core's result: they then fill a sector.
-                head_of(sums, batch, group, member).permute({1, 0}).atomic_add({0, query}, dot(transpose(k), d_score));
-              });
+    const Tile group = program_id(1) / b.members();
+    const auto add_to_queries = [&](const Tile& query, const Tile& member, const Tile& d_score, const Tile& k) {
+      // Transposed, because eight lanes hold a column of a tensor core's result: they then write neighbouring words.
+      head_of(q_sums, batch, group, member).permute({1, 0}).atomic_add({0, query}, dot(transpose(k), d_score));
+    };
+    KeyBlock keys(b, block, batch, group, program_id(0) * block.rows);
+    owns_keys ? keys.finish(add_to_queries)
+              : keys.add_head(program_id(1) % b.members(), k_sums, v_sums, add_to_queries);
   });
-  sum_parts(routine, sums.reshape({1, -1, b.head_size()}), b.d.q.reshape({-1, b.head_size()}), b.a.scale);
+  finish_sums(routine, q_sums, b.d.q, b.a.scale);
+  finish_sums(routine, k_sums, b.d.k);
+  finish_sums(routine, v_sums, b.d.v);
 }
 
 void five_products_in_copies(Routine& routine, const Backward& b) {
@@ -158,12 +259,12 @@ void five_products_in_copies(Routine& routine, const Backward& b) {
     const Tile batch = program_id(2);
     const Tile group = program_id(1);
     for (const Tile key : range(part * block.rows, b.length(), parts * block.rows)) {
-      key_block(b, block, batch, group, key,
-                [&](const Tile& query, const Tile& member, const Tile& d_score, const Tile& k) {
-                  const View dq = head_of(copies[part], batch, group, member);
-                  dq.store({query, 0},
-                           dq.load({query, 0}, {block.depth, block.cols}) + dot(transpose(d_score), k) * b.a.scale);
-                });
+      KeyBlock(b, block, batch, group, key)
+          .finish([&](const Tile& query, const Tile& member, const Tile& d_score, const Tile& k) {
+            const View dq = head_of(copies[part], batch, group, member);
+            dq.store({query, 0},
+                     dq.load({query, 0}, {block.depth, block.cols}) + dot(transpose(d_score), k) * b.a.scale);
+          });
     }
   });
   if (!direct) sum_parts(routine, copies.reshape({parts, -1, b.head_size()}), b.d.q.reshape({-1, b.head_size()}));
@@ -172,9 +273,7 @@ void five_products_in_copies(Routine& routine, const Backward& b) {
 }  // namespace
 
 void attention_backward(Routine& routine, const Attention& attention, const AttentionGradients& d) {
-  const Backward backward{attention, d, routine.buffer(DType::f32, attention.lse.shape()),
-                          find_ends_of_queries(routine, attention)};
-  compute_delta(routine, backward);
+  const Backward backward = prepare(routine, attention, d);
   if (!routine.target.is_gpu()) return five_products_in_copies(routine, backward);
   (routine.target.attention_atomics ? five_products_by_atomics : seven_products)(routine, backward);
 }

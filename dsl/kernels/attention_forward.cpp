@@ -13,13 +13,14 @@ using namespace tile;
 namespace {
 
 /// One block of one head's queries, with a running softmax over its keys.
-void forward_block(const Attention& a, const Blocking& block, const Tile& batch, const Tile& group, const Tile& member,
-                   const Tile& query) {
+void forward_block(const Attention& a, const Blocking& block, bool in_segments, const Tile& batch, const Tile& group,
+                   const Tile& member, const Tile& query) {
   const Scores scores(a, batch, group, member, {block.rows, block.depth}, 0);
   const double scale = scores.factor();
   const AttentionMask mask(a, batch);
   const View k = head_of(a.k, batch, group);
   const View v = head_of(a.v, batch, group);
+  const View out = head_of(a.out, batch, group, member);
   const Tile q = head_of(a.q, batch, group, member).load({query, 0}, block.extent());
   const WeightDropout dropout(a, batch, group, member, query, {block.rows, block.depth}, 0);
 
@@ -27,7 +28,7 @@ void forward_block(const Attention& a, const Blocking& block, const Tile& batch,
   Var peak = full({block.rows, 1}, -1e30);
   Var mass = full({block.rows, 1}, 0.0);
   Var total = full(block.extent(), 0.0);
-  mask.for_keys_of(query, block, [&](const Tile& key, bool masked) {
+  const auto step = [&](const Tile& key, bool masked) {
     Var score = scores.of(dot(q, transpose(k.load({key, 0}, {block.depth, block.cols}))), query, key).values;
     if (masked) score = where(mask.visible(query, key, {block.rows, block.depth}), score, -INFINITY);
     const Tile next = maximum(peak, row_max(score) * scale);
@@ -37,10 +38,16 @@ void forward_block(const Attention& a, const Blocking& block, const Tile& batch,
     total =
         dot(cast(dropout.apply(weight, key), v.dtype()), v.load({key, 0}, {block.depth, block.cols}), total * decay);
     peak = next;
-  });
+  };
+  Var peak_aside = peak;
+  const AttentionMask::SegmentEnd segment_end = [&](const Segment& segment) {
+    set_aside(total, segment, out, {query, 0}, exp2(peak_aside - peak));
+    peak_aside = peak;
+  };
+  mask.for_keys_of(query, block, step, in_segments ? segment_end : nullptr);
   // A function may have hidden every key.
   if (a.function) mass = maximum(mass, 1e-30);
-  head_of(a.out, batch, group, member).store({query, 0}, total * (1.0 / mass));
+  out.store({query, 0}, total * (1.0 / mass));
   a.lse[batch][group][member].reshape({-1, 1}).store({query, 0}, peak + log2(mass));
 }
 
@@ -52,9 +59,11 @@ void attention_forward(Routine& routine, const Attention& a) {
   const Blocking block = choose_blocking(routine, a, AttentionPass::forward);
   const int64_t blocks = ceil_div(length, block.rows);
   routine.launch("attention_forward", {{blocks * members, a.q.dim(2), a.q.dim(0)}, block.warps}, [&] {
-    // The last queries have the most keys, so they start first.
+    // The last queries have the most keys, so they start first. Neighbours are heads of one group, which read the
+    // same keys and can share the loads.
     const Tile query = (blocks - 1 - program_id(0) / members) * block.rows;
-    forward_block(a, block, program_id(2), program_id(1), program_id(0) % members, query);
+    forward_block(a, block, needs_segments(routine.target, longest_reach(a)), program_id(2), program_id(1),
+                  program_id(0) % members, query);
   });
 }
 

@@ -49,6 +49,20 @@ struct Sweep {
       step(minimum(where(count < clear_begin, count, count + clear), limit - 1));
     }
   }
+
+  /// Calls `run` on the whole sweep, or on each segment of it. A count stands for `terms` of a sum.
+  void in_segments(int64_t terms, const AttentionMask::SegmentEnd& segment_end,
+                   const std::function<void(const Sweep&)>& run) const {
+    if (!segment_end) return run(*this);
+    const int64_t counts = kSegmentTerms / terms;
+    // Counted from 0, which takes the fewest registers beside the inner loops' own.
+    for (const Tile done : range(0, end - begin, counts)) {
+      const Tile first = begin + done;
+      const Tile past = minimum(first + counts, end);
+      run({first, maximum(clear_begin, first), minimum(clear_end, past), past, limit, stages});
+      segment_end({done == 0, past == end});
+    }
+  }
 };
 
 }  // namespace
@@ -56,7 +70,6 @@ struct Sweep {
 AttentionMask::AttentionMask(const Attention& attention, const Tile& batch)
     : positions_(attention.positions[batch].reshape({1, -1})),
       length_(attention.positions.dim(1)),
-      members_(attention.q.dim(3)),
       stripes_(attention.stripes ? attention.stripes->count : 1),
       window_(attention.window < length_ * stripes_ ? attention.window : 0),
       round_(attention.stripes ? attention.stripes->round : 0),
@@ -98,7 +111,8 @@ Tile AttentionMask::end_of_keys(const Tile& query) const {
   return maximum(first_failing(query, length_, [&](const Tile& key) { return first_query(key) <= query; }), 0);
 }
 
-void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const KeyStep& step) const {
+void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const KeyStep& step,
+                                const SegmentEnd& segment_end) const {
   const int64_t depth = block.depth;
   const Tile last = minimum(query + (block.rows - 1), length_ - 1);
   const Tile begin = first_key(query) / depth;
@@ -106,34 +120,35 @@ void AttentionMask::for_keys_of(const Tile& query, const Blocking& block, const 
   const Tile clear_end = minimum(end_of_keys(query), length_) / depth;
   const Tile end = key_positions_ ? divide_up(minimum(end_of_keys(last), length_), depth) : last / depth + 1;
   const Sweep sweep{begin, clear_begin, clear_end, end, ceil_div(length_, depth), block.stages};
-  sweep.through_clear([&](const Tile& count) { step(count * depth, false); });
-  sweep.through_masked([&](const Tile& count) { step(count * depth, true); });
+  sweep.in_segments(depth, segment_end, [&](const Sweep& part) {
+    part.through_clear([&](const Tile& count) { step(count * depth, false); });
+    part.through_masked([&](const Tile& count) { step(count * depth, true); });
+  });
 }
 
 // The heads are counted in the same loop as the blocks, so that a pipeline runs on from one head to the next.
-void AttentionMask::for_queries_of(const Tile& key, const Blocking& block, const View& ends,
-                                   const QueryStep& step) const {
+void AttentionMask::for_queries_of(const Tile& key, int64_t members, const Blocking& block, const View& ends,
+                                   const QueryStep& step, const SegmentEnd& segment_end) const {
   const auto end_of = [&](const Tile& one) { return minimum(ends.reshape({1, -1}).at(0, one), length_); };
   const int64_t depth = block.depth;
   const Tile last = minimum(key + (block.rows - 1), length_ - 1);
-  const Tile begin = (key_positions_ ? first_query(key) : key) / depth * members_;
-  const Tile clear_begin = divide_up(first_query(key + (block.rows - 1)), depth) * members_;
-  const Tile clear_end = end_of(key) / depth * members_;
-  const Sweep sweep{begin,
-                    clear_begin,
-                    clear_end,
-                    divide_up(end_of(last), depth) * members_,
-                    ceil_div(length_, depth) * members_,
-                    block.stages};
-  sweep.through_clear([&](const Tile& count) { step(count / members_ * depth, count % members_, std::identity()); });
+  const Tile begin = (key_positions_ ? first_query(key) : key) / depth * members;
+  const Tile clear_begin = divide_up(first_query(key + (block.rows - 1)), depth) * members;
+  const Tile clear_end = end_of(key) / depth * members;
+  const Sweep sweep{
+      begin,       clear_begin, clear_end, divide_up(end_of(last), depth) * members, ceil_div(length_, depth) * members,
+      block.stages};
+  sweep.in_segments(depth, segment_end, [&](const Sweep& part) {
+    part.through_clear([&](const Tile& count) { step(count / members * depth, count % members, std::identity()); });
 
-  const Tile first_queries = first_query(key, {block.rows, 1});
-  const Tile end_queries = ends.reshape({-1, 1}).load({key, 0}, {block.rows, 1});
-  sweep.through_masked([&](const Tile& count) {
-    const Tile query = count / members_ * depth;
-    step(query, count % members_, [&](const Tile& weights) {
-      const Tile queries = query + iota({1, depth}, 1);
-      return where((queries >= first_queries) & (queries < end_queries), weights, 0.0);
+    const Tile first_queries = first_query(key, {block.rows, 1});
+    const Tile end_queries = ends.reshape({-1, 1}).load({key, 0}, {block.rows, 1});
+    part.through_masked([&](const Tile& count) {
+      const Tile query = count / members * depth;
+      step(query, count % members, [&](const Tile& weights) {
+        const Tile queries = query + iota({1, depth}, 1);
+        return where((queries >= first_queries) & (queries < end_queries), weights, 0.0);
+      });
     });
   });
 }
@@ -145,6 +160,12 @@ Tile AttentionMask::visible(const Tile& query, const Tile& key, Extent extent) c
   const Tile reached =
       key_positions_ ? first_query(key, keys.extent()) <= queries : keys <= (stripes_ == 1 ? queries : queries - lag_);
   return reached & (keys >= first_key(queries, position));
+}
+
+int64_t longest_reach(const Attention& attention) {
+  const int64_t length = attention.q.dim(1);
+  const int64_t ahead = attention.lookahead ? std::min(attention.lookahead->keys, length) : 0;
+  return attention.window > 0 ? std::min(std::min(attention.window, length) + ahead, length) : length;
 }
 
 View find_ends_of_queries(Routine& routine, const Attention& attention) {

@@ -8,6 +8,7 @@
 
 #include "dsl/kernels/attention.h"
 #include "dsl/kernels/blocking.h"
+#include "dsl/kernels/long_sums.h"
 
 namespace autosp::kernels {
 
@@ -18,15 +19,18 @@ class AttentionMask {
   /// Sets to 0 the [keys, queries] weights that the mask hides.
   using Hide = std::function<tile::Tile(const tile::Tile& weights)>;
   using QueryStep = std::function<void(const tile::Tile& start, const tile::Tile& member, const Hide& hide)>;
+  /// Traces the end of a segment of the loop: see long_sums.h. If it is empty, the loop is not cut into segments.
+  using SegmentEnd = std::function<void(const Segment&)>;
 
   AttentionMask(const Attention& attention, const tile::Tile& batch);
 
   /// Loops over the key blocks that the queries from `query` meet.
-  void for_keys_of(const tile::Tile& query, const Blocking& block, const KeyStep& step) const;
-  /// Loops over the query blocks that meet the keys from `key`, in each head of the group. `ends` is this
-  /// sequence's row of what find_ends_of_queries gives.
-  void for_queries_of(const tile::Tile& key, const Blocking& block, const tile::View& ends,
-                      const QueryStep& step) const;
+  void for_keys_of(const tile::Tile& query, const Blocking& block, const KeyStep& step,
+                   const SegmentEnd& segment_end) const;
+  /// Loops over the query blocks that meet the keys from `key`, in each of `members` heads. `ends` is this sequence's
+  /// row of what find_ends_of_queries gives.
+  void for_queries_of(const tile::Tile& key, int64_t members, const Blocking& block, const tile::View& ends,
+                      const QueryStep& step, const SegmentEnd& segment_end) const;
   /// For each of a column of keys, the first query from there on that is too late to see it.
   tile::Tile end_of_queries(const tile::Tile& keys) const;
 
@@ -43,7 +47,6 @@ class AttentionMask {
 
   tile::View positions_;  // [1, length]
   int64_t length_;
-  int64_t members_;
   int64_t stripes_;
   int64_t window_;
   int64_t round_;
@@ -52,6 +55,9 @@ class AttentionMask {
   /// 1 if the keys are from a later stripe than the queries, so that a query does not see the key with its own index.
   tile::Tile lag_;
 };
+
+/// The most keys that one query sees, which is also the most queries of one head that see one key.
+int64_t longest_reach(const Attention& attention);
 
 /// Tabulates `end_of_queries` as [batch, length], which saves every program that owns keys a chain of dependent loads.
 tile::View find_ends_of_queries(Routine& routine, const Attention& attention);

@@ -14,6 +14,8 @@ struct Blocking {
   int64_t depth = 1;
   int warps = 4;
   int stages = 1;
+  /// A matmul of more depth than this is summed in segments: see long_sums.h.
+  int64_t longest_sum = INT64_MAX;
 
   tile::Extent extent() const { return {rows, cols}; }
 };
@@ -26,8 +28,6 @@ struct MatmulShape {
   /// Whether a is stored as [k, m], and b as [n, k].
   bool transposed_a = false;
   bool transposed_b = false;
-  /// How many [m, n] matrices the epilogue reads or writes.
-  int64_t epilogue_operands = 1;
 };
 
 /// What each program of an attention kernel owns (`rows`) and steps through (`depth`). `cols` holds a whole head.

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "dsl/kernels/blocking.h"
+#include "dsl/kernels/long_sums.h"
 #include "dsl/support/numbers.h"
 
 namespace autosp::kernels {
@@ -9,20 +10,32 @@ namespace {
 
 int64_t fit(int64_t size, int64_t least, int64_t most) { return std::clamp(next_power_of_two(size), least, most); }
 
-/// About as many as an H100 has, and more than an A100.
-constexpr int64_t kMultiprocessors = 132;
 /// The sums that a warp can keep in its registers, at 128 a thread, and still have room for operands.
 constexpr int64_t kSumsInWarp = 128 * 32;
 
-Blocking matmul(const Target& target, const MatmulShape& shape) {
+Blocking matmul_block(const Target& target, const MatmulShape& shape, bool in_segments) {
   const int64_t bytes = bytes_of(shape.dtype);
-  // One program that fills a multiprocessor reuses its operands best, if there are enough such programs.
+  if (in_segments && std::min(shape.m, shape.n) > 64) {
+    return {128, 128, 128 / bytes, 8, target.is_hopper() ? 4 : 3};
+  }
+  // One program that fills a multiprocessor reuses its operands best: a block of half its size takes about 58% of the
+  // time. So it is taken unless more multiprocessors would stand idle in its last wave.
   const Blocking wide{128, 256, 128 / bytes, 8, target.is_hopper() ? 4 : 3};
   const bool wide_fits = (wide.rows + wide.cols) * wide.depth * bytes * wide.stages <= target.shared_bytes();
-  if (wide_fits && (shape.m / wide.rows) * (shape.n / wide.cols) >= 2 * kMultiprocessors) return wide;
+  const auto waves = [&](int64_t cols) {
+    return ceil_div(ceil_div(shape.m, wide.rows) * ceil_div(shape.n, cols), target.multiprocessors);
+  };
+  if (wide_fits && shape.m >= wide.rows && 100 * waves(wide.cols) <= 58 * waves(wide.cols / 2)) return wide;
   // Otherwise two share a multiprocessor, and its shared memory.
   if (target.is_hopper()) return {fit(shape.m, 64, 128), fit(shape.n, 32, 128), 128 / bytes, 4, 3};
   return {fit(shape.m, 32, 128), fit(shape.n, 32, 128), 64 / bytes, 4, wide_fits ? 4 : 3};
+}
+
+Blocking matmul(const Target& target, const MatmulShape& shape) {
+  const int64_t longest_sum = longest_matmul_sum(target, shape.dtype);
+  Blocking blocking = matmul_block(target, shape, shape.k > longest_sum);
+  blocking.longest_sum = longest_sum;
+  return blocking;
 }
 
 Blocking attention(const Target& target, AttentionPass pass, int64_t length, int64_t head_size, DType dtype) {
@@ -44,15 +57,16 @@ Blocking attention(const Target& target, AttentionPass pass, int64_t length, int
       {{128, 64, 3}, {128, 64, 2}, {128, 32, 2}, {64, 32, 2}, {64, 16, 2}, {32, 16, 2}, {32, 16, 1}, {16, 16, 1}}};
   const int64_t longest = fit(length, 16, 128 / sharing);
   // wgmma keeps no operand in registers, which leaves the forward pass room for twice the scores.
-  const Blocking square{128, head, 128, 8, 3};
-  const bool may_be_square = target.is_hopper() && pass == AttentionPass::forward && dtype == DType::bf16;
+  const bool by_groups = target.is_hopper() && dtype == DType::bf16;
+  const Blocking square{128, head, 128, 8, 2};
+  const bool may_be_square = by_groups && pass == AttentionPass::forward;
   if (may_be_square && longest == square.rows && shared_bytes(square) <= target.shared_bytes()) return square;
-  // A block of dQ has room for 32 sums in each thread, beside dK and dV. On Hopper, the bounds checks of a ragged
-  // length take the registers of half of them.
-  const bool ragged = target.is_hopper() && length > 64 && length % 64 != 0;
-  const int64_t deepest = all ? (ragged ? 32 : 64) * 128 / head : longest;
+  // Without wgmma, operands take registers too, and a block of dQ has room for only 32 sums in each thread.
+  const int64_t deepest = all && !by_groups ? 64 * 128 / head : longest;
   Blocking blocking;
   for (const auto& [most_rows, depth, stages] : kChoices) {
+    // Each operand has a channel of its own, which gives a load the time of a whole iteration with two stages.
+    if (by_groups && stages > 2) continue;
     const int64_t rows = std::min<int64_t>(most_rows, longest);
     blocking = {rows, head, std::min<int64_t>({depth, rows, deepest}), static_cast<int>(rows / 16 * sharing), stages};
     if (shared_bytes(blocking) <= target.shared_bytes()) break;

@@ -19,6 +19,16 @@ int64_t blocks_in_band(const Target& target, const Blocking& blocking, int64_t d
   return band;
 }
 
+/// On Hopper, a program with an inner loop is persistent: it takes several blocks, and loads for the next while it
+/// stores the last. It takes only a few, so that a collective that holds some multiprocessors delays the kernel only a
+/// little.
+int64_t programs_for(const Target& target, const Blocking& blocking, int64_t blocks) {
+  constexpr int64_t kMostBlocks = 8;
+  if (target.form() < Form::specialized || blocking.stages == 1) return blocks;
+  const int64_t at_once = int64_t{target.multiprocessors} * (blocking.warps > 4 ? 1 : 2);
+  return std::min(blocks, at_once * ceil_div(blocks, at_once * kMostBlocks));
+}
+
 }  // namespace
 
 void launch_blocks(Routine& routine, std::string name, int64_t rows, int64_t cols, const Blocking& blocking,
@@ -26,12 +36,16 @@ void launch_blocks(Routine& routine, std::string name, int64_t rows, int64_t col
   const int64_t across = ceil_div(cols, blocking.cols);
   const int64_t down = ceil_div(rows, blocking.rows);
   const int64_t band = blocks_in_band(routine.target, blocking, down);
-  routine.launch(std::move(name), {{down * across, parts, 1}, blocking.warps}, [&] {
-    const Tile block = program_id(0);
+  const int64_t programs = parts == 1 ? programs_for(routine.target, blocking, down * across) : down * across;
+  const auto run = [&](const Tile& block) {
     const Tile column = band == 1 ? block : block / band;
     const Tile first = column / across;
     const Tile row = (band == 1 ? first : first * band + block % band) * blocking.rows;
     body(row, column % across * blocking.cols);
+  };
+  routine.launch(std::move(name), {{programs, parts, 1}, blocking.warps}, [&] {
+    if (programs == down * across) return run(program_id(0));
+    for (const Tile block : range(program_id(0), down * across, programs)) run(block);
   });
 }
 

@@ -15,13 +15,15 @@ namespace autosp::kernels {
 using namespace tile;
 
 Family matmul_family(const MatmulShape& shape, const Blocking& blocking) {
-  // The second block of rows is cut short, by whole 16-byte accesses.
-  const MatmulShape s{blocking.rows + 8, blocking.cols,      (blocking.stages + 2) * blocking.depth,
-                      shape.dtype,       shape.transposed_a, shape.transposed_b};
+  // The last block of rows is cut short, by whole 16-byte accesses.
+  const MatmulShape s{3 * blocking.rows + 8, blocking.cols,      (blocking.stages + 2) * blocking.depth,
+                      shape.dtype,           shape.transposed_a, shape.transposed_b};
   const auto fill = [s, blocking](Routine& routine) {
     const View a = routine.buffer(s.dtype, s.transposed_a ? Shape{s.k, s.m} : Shape{s.m, s.k});
     const View b = routine.buffer(s.dtype, s.transposed_b ? Shape{s.n, s.k} : Shape{s.k, s.n});
     const View out = routine.buffer(s.dtype, {s.m, s.n});
+    // So that two persistent programs take two blocks each.
+    routine.target.multiprocessors = blocking.warps > 4 ? 2 : 1;
     launch_blocks(routine, "matmul", s.m, s.n, blocking, [&](const Tile& row, const Tile& col) {
       out.store({row, col}, matmul_block(a, b, s, blocking, row, col));
     });

@@ -4,6 +4,7 @@
 
 #include "dsl/kernels/blocks.h"
 #include "dsl/kernels/candidates.h"
+#include "dsl/kernels/long_sums.h"
 #include "dsl/support/numbers.h"
 
 namespace autosp::kernels {
@@ -16,16 +17,28 @@ Tile load_operand(const View& matrix, bool transposed, const Origin& at, Extent 
   return transposed ? transpose(matrix.load({at.col, at.row}, {extent.cols, extent.rows})) : matrix.load(at, extent);
 }
 
-/// The terms of a block whose depth is in [from, to).
-Tile sum_over(const Arg& from, const Arg& to, const View& a, const View& b, const MatmulShape& shape,
-              const Blocking& blocking, const Tile& row, const Tile& col) {
-  Var total = full(blocking.extent(), 0.0);
-  for (const Tile k : range(from, to, blocking.depth, {.stages = blocking.stages})) {
-    const Tile left = load_operand(a, shape.transposed_a, {row, k}, {blocking.rows, blocking.depth});
-    const Tile right = load_operand(b, shape.transposed_b, {k, col}, {blocking.depth, blocking.cols});
-    total = dot(left, right, total);
+/// The terms of each product's block whose depth is in [from, to). There are at most `terms`.
+std::vector<Tile> sum_over(const Arg& from, const Arg& to, int64_t terms, const View& a, const std::vector<View>& bs,
+                           const MatmulShape& shape, const Blocking& blocking, const Tile& row, const Tile& col) {
+  const auto zeros = [&] { return std::vector<Var>(bs.size(), full(blocking.extent(), 0.0)); };
+  const auto segment = [&](const Arg& first, const Arg& past) {
+    std::vector<Var> totals = zeros();
+    for (const Tile k : range(first, past, blocking.depth, {.stages = blocking.stages})) {
+      const Tile left = load_operand(a, shape.transposed_a, {row, k}, {blocking.rows, blocking.depth});
+      for (size_t i = 0; i < bs.size(); ++i) {
+        totals[i] =
+            dot(left, load_operand(bs[i], shape.transposed_b, {k, col}, {blocking.depth, blocking.cols}), totals[i]);
+      }
+    }
+    return std::vector<Tile>(totals.begin(), totals.end());
+  };
+  if (terms <= blocking.longest_sum) return segment(from, to);
+  std::vector<Var> totals = zeros();
+  for (const Tile first : range(from, to, kSegmentTerms)) {
+    const std::vector<Tile> sums = segment(first, minimum(first + kSegmentTerms, to));
+    for (size_t i = 0; i < bs.size(); ++i) totals[i] += sums[i];
   }
-  return total;
+  return {totals.begin(), totals.end()};
 }
 
 /// How much of the depth one program sums.
@@ -46,20 +59,27 @@ int64_t depth_of_part(const Target& target, const MatmulShape& shape) {
 
 Tile matmul_block(const View& a, const View& b, const MatmulShape& shape, const Blocking& blocking, const Tile& row,
                   const Tile& col) {
-  return sum_over(0, shape.k, a, b, shape, blocking, row, col);
+  return matmul_blocks(a, {b}, shape, blocking, row, col)[0];
+}
+
+std::vector<Tile> matmul_blocks(const View& a, const std::vector<View>& bs, const MatmulShape& shape,
+                                const Blocking& blocking, const Tile& row, const Tile& col) {
+  return sum_over(0, shape.k, shape.k, a, bs, shape, blocking, row, col);
 }
 
 std::optional<View> partial_products(Routine& routine, const View& a, const View& b, const MatmulShape& shape) {
   const int64_t depth = depth_of_part(routine.target, shape);
   if (depth >= shape.k) return std::nullopt;
   View parts = routine.buffer(DType::f32, {ceil_div(shape.k, depth), shape.m, shape.n});
-  const Blocking blocking = choose_blocking(routine, shape);
+  MatmulShape part = shape;
+  part.k = depth;
+  const Blocking blocking = choose_blocking(routine, part);
   // A library's matmul could stand in for the sum of the parts, but not for this kernel.
   routine.plain_product.reset();
   const auto body = [&](const Tile& row, const Tile& col) {
     const Tile from = program_id(1) * depth;
-    parts[program_id(1)].store({row, col},
-                               sum_over(from, minimum(from + depth, shape.k), a, b, shape, blocking, row, col));
+    parts[program_id(1)].store(
+        {row, col}, sum_over(from, minimum(from + depth, shape.k), depth, a, {b}, shape, blocking, row, col)[0]);
   };
   launch_blocks(routine, "matmul_parts", shape.m, shape.n, blocking, body, parts.dim(0));
   return parts;

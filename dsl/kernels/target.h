@@ -13,7 +13,10 @@ enum class Form : uint8_t {
   wgmma,        // from here on, Hopper only
   tma,          // one of the multiplying warps starts the copies
   specialized,  // a producer warp starts them, and gives its registers away with setmaxnreg
+  bulk_stores,  // epilogues go through TMA too, and another warp stores and adds their results
+  clusters,     // two programs share the loads that they have in common, by multicast
 };
+inline constexpr Form kLatestForm = Form::clusters;
 
 /// What kernels are specialized for.
 struct Target {
@@ -21,16 +24,20 @@ struct Target {
   int arch = 0;
   /// On the CPU, the threads of one rank.
   int threads = 1;
-  /// Whether a GPU may add up attention's dQ with atomics: five products in place of seven, but bits that vary.
-  bool attention_atomics = false;
+  /// Whether a GPU may add up attention's gradients in any order: five products in place of seven, but bits that vary.
+  bool attention_atomics = true;
   /// No kernel takes a later form than this.
-  Form last_form = Form::specialized;
+  Form last_form = kLatestForm;
+  /// A persistent kernel has a program for each. This is an H100 SXM's count.
+  int multiprocessors = 132;
 
   bool is_gpu() const { return arch != 0; }
   /// Only sm_90 runs wgmma: later GPUs have other instructions in its place.
   Form form() const { return arch == 90 ? last_form : std::min(last_form, Form::pipelined); }
   bool is_hopper() const { return form() >= Form::wgmma; }
-  Target limited_to(Form form) const { return {arch, threads, attention_atomics, std::min(last_form, form)}; }
+  Target limited_to(Form form) const {
+    return {arch, threads, attention_atomics, std::min(last_form, form), multiprocessors};
+  }
   /// The shared memory that one program may use (CUDA Programming Guide, "Compute Capabilities").
   int64_t shared_bytes() const {
     if (arch == 80 || arch == 87) return 163 << 10;

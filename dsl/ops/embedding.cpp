@@ -16,16 +16,19 @@ std::vector<Tile> look_up(const Block& block) {
 }
 
 /// On the CPU a program owns some columns and adds all tokens in order, which gives the same bits on every run. A GPU
-/// needs more programs than that, so there they also divide the tokens.
+/// needs more programs than that, so there they also divide the tokens. If it is asked for the same bits, each
+/// of its threads owns a column and takes one token at a time.
 void scatter_gradients(kernels::Routine& routine, const Call& call) {
   const View table = routine.buffers[2];
   const View d = routine.buffers[0].reshape({-1, table.dim(1)});
   const View ids = routine.buffers[1].reshape({-1, 1});
   const Target& target = routine.target;
+  const bool in_order = target.is_gpu() && !target.attention_atomics;
   const int64_t width = target.is_gpu() ? d.dim(1) : round_up(ceil_div(d.dim(1), target.threads), 16);
-  const kernels::Blocking block = kernels::rules_for(target).pointwise(target, d.dim(0), width, false);
+  const kernels::Blocking block = in_order ? kernels::Blocking{.cols = 32, .warps = 1}
+                                           : kernels::rules_for(target).pointwise(target, d.dim(0), width, false);
   kernels::Blocking owned = block;
-  if (!target.is_gpu()) owned.rows = d.dim(0);
+  if (!target.is_gpu() || in_order) owned.rows = d.dim(0);
 
   kernels::fill_zero(routine, table);
   launch_blocks(routine, "embedding_gradient", d.dim(0), d.dim(1), owned, [&](const Tile& first, const Tile& col) {

@@ -16,14 +16,16 @@ using tile::View;
 /// Receives a row of the source, the indices of some of its entries, and where those go in a row of the result.
 using Visit = std::function<void(const View& source, const Tile& indices, const View& picked, const tile::Origin& at)>;
 
-/// A program owns whole rows, so that on the CPU it adds repeated entries in the same order on every run.
-void for_each_pick(kernels::Routine& routine, const char* name, const View& source, const View& picked,
+/// A program owns whole rows, so that on the CPU it adds repeated entries in the same order on every run. A GPU does
+/// that too if it is asked for the same bits, by taking them one at a time.
+void for_each_pick(kernels::Routine& routine, const char* name, bool adds, const View& source, const View& picked,
                    const Visit& visit) {
   const auto columns = [](const View& x) { return x.reshape({-1, x.dim(-1), 1}); };
   const View indices = columns(routine.buffers[1]);
   const int64_t rows = indices.dim(0);
   const Target& target = routine.target;
-  const kernels::Blocking picks = kernels::rules_for(target).pointwise(target, indices.dim(1), 1, false);
+  const bool in_order = adds && target.is_gpu() && !target.attention_atomics;
+  const kernels::Blocking picks = kernels::rules_for(target).pointwise(target, in_order ? 1 : indices.dim(1), 1, false);
   kernels::Blocking owned = picks;
   owned.rows = target.is_gpu() ? 1 : std::max<int64_t>(1, 256 / indices.dim(1));
 
@@ -37,7 +39,7 @@ void for_each_pick(kernels::Routine& routine, const char* name, const View& sour
 }
 
 void pick(kernels::Routine& routine, const Call& /*call*/) {
-  for_each_pick(routine, "gather", routine.buffers[0], routine.buffers[2],
+  for_each_pick(routine, "gather", false, routine.buffers[0], routine.buffers[2],
                 [](const View& source, const Tile& indices, const View& picked, const tile::Origin& at) {
                   picked.store(at, source.load({indices, 0}, indices.extent()));
                 });
@@ -45,7 +47,7 @@ void pick(kernels::Routine& routine, const Call& /*call*/) {
 
 void scatter(kernels::Routine& routine, const Call& /*call*/) {
   kernels::fill_zero(routine, routine.buffers[2]);
-  for_each_pick(routine, "gather_gradient", routine.buffers[2], routine.buffers[0],
+  for_each_pick(routine, "gather_gradient", true, routine.buffers[2], routine.buffers[0],
                 [](const View& source, const Tile& indices, const View& picked, const tile::Origin& at) {
                   source.atomic_add({indices, 0}, picked.load(at, indices.extent()));
                 });

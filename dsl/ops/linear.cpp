@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "dsl/graph/block.h"
-#include "dsl/kernels/candidates.h"
 #include "dsl/kernels/matmul.h"
 #include "dsl/ops/ops.h"
 
@@ -22,18 +21,6 @@ struct Product {
     return 2.0 * shape.m * shape.n * shape.k;
   }
 
-  static kernels::Blocking blocking(const Call& call, kernels::Routine& routine, int64_t epilogue_operands) {
-    kernels::MatmulShape shape = shape_of(call);
-    shape.epilogue_operands = epilogue_operands;
-    return kernels::choose_blocking(routine, shape);
-  }
-
-  static std::optional<tile::View> partial_sums(kernels::Routine& routine, const Call& call,
-                                                const std::vector<tile::View>& inputs) {
-    const auto matrix = [&](size_t i) { return inputs[i].reshape({-1, matrix_of(call.input(i).shape).cols}); };
-    return kernels::partial_products(routine, matrix(0), matrix(1), shape_of(call));
-  }
-
   static std::vector<tile::Tile> emit(const Block& x) {
     return {kernels::matmul_block(x.memory(0), x.memory(1), shape_of(x.call), x.blocking, x.row, x.col)};
   }
@@ -43,7 +30,7 @@ struct Product {
             .dims = dims,
             .gradient = gradient,
             .flops = flops,
-            .block = {.emit = emit, .memory_inputs = 2, .blocking = blocking, .partial_sums = partial_sums}};
+            .block = {.emit = emit, .memory_inputs = 2, .product = shape_of}};
   }
 };
 

@@ -33,7 +33,12 @@ void emit(const RunFile& run, const Path& folder, std::FILE* out) {
     const tile::Kernel& kernel = kernels[i];
     write_file(folder / (kernel.name + ".tile"), tile::to_string(codegen::simplify(kernel)));
     if (!target.is_gpu()) return write_file(folder / (kernel.name + ".ll"), codegen::host_llvm_ir(kernel));
-    const codegen::PtxKernel compiled = codegen::compile_ptx(kernel, target);
+    std::string programs;
+    const codegen::PtxKernel compiled =
+        codegen::compile_ptx(kernel, target, [&](std::string_view pass, const std::string& program) {
+          programs += fmt::format("// after {}\n{}\n", pass, program);
+        });
+    write_file(folder / (kernel.name + ".gpu"), programs);
     write_file(folder / (kernel.name + ".ll"), compiled.llvm_ir);
     write_file(folder / (kernel.name + ".ptx"), compiled.ptx);
   });

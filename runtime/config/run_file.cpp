@@ -207,6 +207,8 @@ constexpr std::array kKeys = std::to_array<Key>({
     {"hardware.tma",               [](auto& s, auto& r) { r.hardware.tma = flag(s); }},
     {"hardware.warp_specialization",
                                    [](auto& s, auto& r) { r.hardware.warp_specialization = flag(s); }},
+    {"hardware.bulk_stores",       [](auto& s, auto& r) { r.hardware.bulk_stores = flag(s); }},
+    {"hardware.clusters",          [](auto& s, auto& r) { r.hardware.clusters = flag(s); }},
     {"hardware.timeout",           [](auto& s, auto& r) { r.hardware.timeout = time_limit(s); }},
     {"plan.sequence",              [](auto& s, auto& r) { r.plan.sequence = whole(s, 1); }},
     {"plan.ring",                  [](auto& s, auto& r) { r.plan.ring = whole(s, 1); }},

@@ -88,10 +88,12 @@ struct RunFile {
     std::optional<int64_t> memory;    ///< bytes
     int64_t offload = 0;              ///< bytes
     bool tune = false;
-    bool attention_atomics = false;
+    bool attention_atomics = true;
     bool wgmma = true;
     bool tma = true;
     bool warp_specialization = true;
+    bool bulk_stores = true;
+    bool clusters = true;
     std::optional<double> timeout;  ///< seconds
   } hardware;
 

@@ -37,7 +37,7 @@ struct Exchange {
 /// How a GPU runs a kernel, if not as the best code for the platform's target.
 struct Substitute {
   /// It takes no later form than this.
-  Form form = Form::specialized;
+  Form form = kLatestForm;
   /// cuBLAS computes this product of the first two parameters into the third.
   std::optional<kernels::MatmulShape> cublas;
 };

@@ -14,7 +14,8 @@ inline Form plainer_than(Form form) { return static_cast<Form>(static_cast<int>(
 
 /// What the form adds to the one before it.
 inline std::string_view feature_of(Form form) {
-  constexpr std::array kFeatures{"mma.sync", "pipelined cp.async", "wgmma", "TMA", "warp specialization"};
+  constexpr std::array kFeatures{"mma.sync", "pipelined cp.async", "wgmma", "TMA", "warp specialization", "bulk stores",
+                                 "clusters"};
   return kFeatures[static_cast<size_t>(form)];
 }
 

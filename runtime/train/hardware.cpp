@@ -35,7 +35,9 @@ int arch_for(const RunFile& run, const GpuInventory& gpus) {
 Form last_form_for(const RunFile::Hardware& given) {
   if (!given.wgmma) return Form::pipelined;
   if (!given.tma) return Form::wgmma;
-  return given.warp_specialization ? Form::specialized : Form::tma;
+  if (!given.warp_specialization) return Form::tma;
+  if (!given.bulk_stores) return Form::specialized;
+  return given.clusters ? Form::clusters : Form::bulk_stores;
 }
 
 void require_whole_gpus(const RunFile& run) {
@@ -73,6 +75,7 @@ Hardware hardware_for(const RunFile& run) {
   hardware.target.arch = arch_for(run, gpus);
   hardware.target.attention_atomics = given.attention_atomics;
   hardware.target.last_form = last_form_for(given);
+  if (gpus.count > 0) hardware.target.multiprocessors = gpus.multiprocessors;
   if (!hardware.memory && gpus.count > 0) {
     const int64_t free = free_gpu_bytes(request);
     hardware.memory = std::max(free - kGpuReserve, free / 2) / hardware.ranks_per_gpu;

@@ -46,7 +46,8 @@ std::vector<Reach> gather_reaches(bool with_gpus) {
 /// The oldest of the GPUs that the processes have been confined to.
 GpuInventory least_of_gpus() {
   const GpuInventory mine = find_gpus(Driver::real);
-  const std::vector<Json> all = gather({{"arch", mine.arch}, {"name", mine.name}, {"reason", mine.reason}});
+  const std::vector<Json> all = gather(
+      {{"arch", mine.arch}, {"name", mine.name}, {"reason", mine.reason}, {"multiprocessors", mine.multiprocessors}});
   GpuInventory least{.count = mine.count,
                      .arch = INT32_MAX,
                      .installed = Cluster::get().any(mine.installed),
@@ -55,6 +56,7 @@ GpuInventory least_of_gpus() {
     const std::string process = Cluster::get().name(i);
     const auto reason = all[i]["reason"].get<std::string>();
     if (!reason.empty()) return {.reason = fmt::format("in {}, {}", process, reason), .installed = least.installed};
+    least.multiprocessors = std::min(least.multiprocessors, all[i]["multiprocessors"].get<int>());
     if (all[i]["arch"].get<int>() >= least.arch) continue;
     least.arch = all[i]["arch"].get<int>();
     least.name = fmt::format("the {} of {}", all[i]["name"].get<std::string>(), process);

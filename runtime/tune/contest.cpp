@@ -72,6 +72,10 @@ Contest contest_for(const kernels::Provenance& provenance, const Target& target,
     }
   }
 
+  // The two programs of a cluster load less, but wait for each other.
+  if (target.form() == Form::clusters && dot_type_of(usual.kernels[index])) {
+    candidates.push_back({"the default without clusters", usual.kernels[index], {Form::bulk_stores}});
+  }
   // Every other GPU's kernels are made of sm_80's instructions as they are.
   if (target.is_hopper()) {
     contest.reference = {recipe.trace({.arch = kPlainArch}), Form::pipelined};

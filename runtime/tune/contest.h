@@ -20,7 +20,7 @@ struct Candidate {
 /// A routine, and the last form that its kernels may take.
 struct Setting {
   kernels::Routine routine;
-  Form form = Form::specialized;
+  Form form = kLatestForm;
 };
 
 struct Contest {

@@ -66,7 +66,7 @@ Trial::Trial(const Contest& contest, DeviceKind kind, const Target& target, cons
   const auto add_all = [&](const Setting& setting) {
     std::vector<size_t> places;
     for (size_t i = 0; i < setting.routine.kernels.size(); ++i) {
-      const bool is_first_candidate = i == contest.index && setting.form == Form::specialized;
+      const bool is_first_candidate = i == contest.index && setting.form == kLatestForm;
       places.push_back(is_first_candidate ? 0 : workload_.kernels.size());
       if (!is_first_candidate) add_kernel(setting.routine.kernels[i], {setting.form});
     }

@@ -22,22 +22,21 @@ Results results_of(const Routine& routine, size_t operands, DeviceKind device, c
   return runtime::tuning::Trial(alone, device, target, {}).results();
 }
 
-/// Returns the GPU's results.
-Results check_against_cpu(const Recipe& recipe, const TestDevice& gpu, Form form) {
+void check_against_cpu(const Recipe& recipe, const TestDevice& gpu, Form form) {
   const Target cpu{.threads = static_cast<int>(std::thread::hardware_concurrency())};
   const Routine routine = recipe.trace(gpu.target);
-  Results results =
+  const Results results =
       results_of(routine, recipe.operands, *runtime::device_named(gpu.kind()), gpu.target.limited_to(form));
   const Results expected = results_of(recipe.trace(cpu), recipe.operands, DeviceKind::cpu, cpu);
   const std::string defect = runtime::tuning::defect_in(results, expected, routine).value_or("");
   INFO(defect);
   CHECK(defect.empty());
-  return results;
 }
 
 template <class Check>
 void for_each_form(const Check& check) {
-  for (const Form form : {Form::plain, Form::pipelined, Form::wgmma, Form::tma, Form::specialized}) {
+  for (const Form form :
+       {Form::plain, Form::pipelined, Form::wgmma, Form::tma, Form::specialized, Form::bulk_stores, Form::clusters}) {
     DYNAMIC_SECTION(runtime::feature_of(form)) {
       // The newest, which has the most forms.
       const TestDevice& device = test_devices().back();
@@ -71,7 +70,7 @@ TEST_CASE("attention is right in each form", "[forms]") {
 
 // Races and stale data show only while every multiprocessor is busy for long. The simulator has no such thing, and only
 // rehearses this.
-TEST_CASE("under full load, the kernels are right and give the same bits twice", "[.][load]") {
+TEST_CASE("under full load, the kernels are right, and without atomics give the same bits twice", "[.][load]") {
   const TestDevice& device = test_devices().back();
   const bool real = device.kind() == "cuda";
   const int64_t side = real ? 4096 : 128;
@@ -82,9 +81,13 @@ TEST_CASE("under full load, the kernels are right and give the same bits twice",
                         kernels::matmul(routine, a, b, routine.buffer(shape.dtype, {shape.m, shape.n}), shape);
                       }};
   for (const Recipe& recipe : {matmul, attention_recipe(real ? 32768 : 512, 128)}) {
-    const Results first = check_against_cpu(recipe, device, device.target.form());
-    CHECK((results_of(recipe.trace(device.target), recipe.operands, *runtime::device_named(device.kind()),
-                      device.target) == first));
+    check_against_cpu(recipe, device, device.target.form());
+    Target ordered = device.target;
+    ordered.attention_atomics = false;
+    const auto results = [&] {
+      return results_of(recipe.trace(ordered), recipe.operands, *runtime::device_named(device.kind()), ordered);
+    };
+    CHECK((results() == results()));
   }
 }
 

@@ -131,12 +131,12 @@ void check_attention(const AttentionCase& c, DType type, const TestDevice& devic
   }
 }
 
-/// Every device, and then each GPU again with atomics.
+/// Every device, and then each GPU again without atomics.
 std::vector<TestDevice> attention_devices() {
   std::vector<TestDevice> devices = test_devices();
   for (TestDevice device : test_devices()) {
-    device.name += " with atomics";
-    device.target.attention_atomics = true;
+    device.name += " without atomics";
+    device.target.attention_atomics = false;
     if (device.target.is_gpu()) devices.push_back(device);
   }
   return devices;
@@ -153,6 +153,7 @@ TEST_CASE("attention and its gradients match plain loops", "[kernels][products]"
       {.documents = {{777}}, .members = 2, .window = 450},
       {.documents = {{70, 130}}, .members = 2, .head_size = 128},
       {.documents = {{150}}, .head_size = 256},
+      {.documents = {{40, 220}}, .members = 2, .head_size = 256, .window = 200},
   }));
   for (const TestDevice& device : attention_devices()) {
     CAPTURE(device.name, name_of(type), c.documents, c.groups, c.members, c.head_size, c.window);
@@ -186,10 +187,11 @@ TEST_CASE("attention sees exactly the keys that it should", "[kernels][products]
   }
 }
 
-TEST_CASE("attention's gradients have the same bits on every run", "[kernels][products]") {
+TEST_CASE("without atomics, attention's gradients have the same bits on every run", "[kernels][products]") {
   const AttentionCase c{.documents = {{700}}, .members = 2};
-  for (const TestDevice& device : test_devices()) {
+  for (TestDevice device : test_devices()) {
     CAPTURE(device.name);
+    device.target.attention_atomics = false;
     const Routine routine = attention_routine(c, DType::f32, device.target);
     Buffers inputs;
     for (const int input : {kQ, kK, kV, kDOut}) inputs.push_back(random_numbers(routine.buffers[input], input));

@@ -162,7 +162,7 @@ TEST_CASE("gpus: a run whose kernels fail on Hopper says which, and trains right
   const auto [name, value, warning] = GENERATE(table<const char*, std::string, std::string>({
       {"AUTOSP_SIM_DEFECT", "wrong:attention_backward:wgmma", "attention backward (heads of 16) fails with wgmma"},
       // Vetting has not met this kernel.
-      {"AUTOSP_SIM_DEFECT", "load:linear_silu:wgmma", "linear_silu fails with wgmma"},
+      {"AUTOSP_SIM_DEFECT", "load:linear_silu:wgmma", "linear_silu_mul fails with wgmma"},
       {"AUTOSP_SIM_REGISTERS", "96", "only 96 registers for each thread"},
   }));
   GpuMachine machine({{"AUTOSP_SIM_ARCH", "sm_90"}, {name, value}});
@@ -176,16 +176,32 @@ TEST_CASE("gpus: a run whose kernels fail on Hopper says which, and trains right
   CHECK(got["grad_norm"].get<double>() == Approx(expected["grad_norm"].get<double>()).epsilon(3e-2));
 }
 
+TEST_CASE("gpus: without atomics, the gradients' bits do not depend on the order in which programs run") {
+  const bool atomics = GENERATE(true, false);
+  const auto gradients = [&](const char* seed) {
+    const GpuMachine machine({{"AUTOSP_SIM_ARCH", "sm_90"}, {"AUTOSP_SIM_SEED", seed}});
+    REQUIRE(machine
+                .run(kRun + "--hardware.ranks=1 --training.dtype=float32 --training.seq_len=400 --data.packing=true " +
+                     "--output.gradients=true --hardware.attention_atomics=" + (atomics ? "true" : "false"))
+                .status == 0);
+    return contents_of(machine / "out/gradients.safetensors");
+  };
+  CHECK((gradients("0") == gradients("1")) == !atomics);
+}
+
 TEST_CASE("gpus: each of Hopper's features can be turned off, with those that build on it") {
-  const auto [key, features] =
-      GENERATE(table<std::string, int>({{"warp_specialization", 2}, {"tma", 1}, {"wgmma", 0}}));
+  const auto [key, features] = GENERATE(table<std::string, int>(
+      {{"clusters", 4}, {"bulk_stores", 3}, {"warp_specialization", 2}, {"tma", 1}, {"wgmma", 0}}));
   const TemporaryFolder folder;
   REQUIRE(autosp_run(folder, "emit " + kRun + "--out ptx --hardware.device=cuda-sim --hardware.arch=sm_90 --hardware." +
                                  key + "=false")
               .status == 0);
   const std::string ptx = contents_of(folder / "ptx/linear.ptx");
+  CHECK_THAT(contents_of(folder / "ptx/linear.gpu"),
+             mentions("// after lower\nprogram linear") && mentions("// after insert_barriers"));
   int feature = 0;
-  for (const char* instruction : {"wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg"}) {
+  for (const char* instruction :
+       {"wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg", ".bulk_group", "multicast"}) {
     CAPTURE(key, instruction);
     CHECK((ptx.find(instruction) != std::string::npos) == (feature++ < features));
   }

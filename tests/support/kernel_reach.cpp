@@ -69,7 +69,19 @@ class Analysis {
     if (last < from.low) return;
     if (from.low == from.high) last -= (last - from.low) % loop.step;
     values_[loop.body.arguments[0]] = {from.low, last};
+    loops_.push_back(&loop);
     visit(loop.body);
+    loops_.pop_back();
+  }
+
+  /// A long sum is set aside in its result, and taken back in a branch of a later iteration.
+  bool reads_back(const Instruction& load) const {
+    if (load.op != Opcode::load || loops_.size() < 2 || values_[loops_.back()->operands[tile::kTo]].high > 1)
+      return false;
+    bool is_stored = false;
+    tile::walk(loops_.rbegin()[1]->body,
+               [&](const Instruction& in) { is_stored |= in.op == Opcode::store && in.access == load.access; });
+    return is_stored;
   }
 
   void visit_access(const Instruction& in) {
@@ -86,7 +98,7 @@ class Analysis {
     const Interval elements =
         values_[in.operands[tile::kOffset]] + rows * hull({access.row_stride}) + cols * hull({access.col_stride});
     Reach& reach = reach_.at(access.parameter);
-    if (in.op != Opcode::store) include(reach.read, elements);
+    if (in.op != Opcode::store && !reads_back(in)) include(reach.read, elements);
     if (in.op != Opcode::load) include(reach.written, elements);
   }
 
@@ -127,6 +139,7 @@ class Analysis {
   const tile::Kernel& kernel_;
   std::vector<Interval> values_;
   std::vector<Reach> reach_;
+  std::vector<const Instruction*> loops_;
 };
 
 }  // namespace

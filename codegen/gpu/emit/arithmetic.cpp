@@ -119,7 +119,7 @@ void emit_reduce(Thread& thread, const Step& step) {
     }
     llvm::Value* total = values[0];
     for (int bit = 0; bit < kLaneBits; ++bit) {
-      if (!step.layout.lane[bit].along(step.axis)) continue;
+      if (step.layout.lane[bit] == thread.place(step.result()).layout.lane[bit]) continue;
       total =
           merge(total, shuffle(thread, intrinsic::nvvm_shfl_sync_bfly_i32, total, thread.builder.getInt32(1U << bit)));
     }

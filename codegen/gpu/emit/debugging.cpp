@@ -71,7 +71,7 @@ void emit_check(Thread& thread, const Step& step) {
                   {global_string(b, step.text), global_string(b, step.where.file_name()), b.getInt32(step.where.line()),
                    global_string(b, thread.program.name), /*size of a character=*/b.getInt64(1)});
     });
-    b.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(kStepBarrier)});
+    b.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(thread.role_number())});
   });
 }
 

@@ -8,9 +8,10 @@
 #include <llvm/Support/CommandLine.h>
 
 #include "codegen/gpu/emit/arithmetic.h"
+#include "codegen/gpu/emit/channels.h"
 #include "codegen/gpu/emit/debugging.h"
 #include "codegen/gpu/emit/global_memory.h"
-#include "codegen/gpu/emit/producer.h"
+#include "codegen/gpu/emit/roles.h"
 #include "codegen/gpu/emit/shared_memory.h"
 #include "codegen/gpu/emit/warp_group.h"
 #include "codegen/llvm/machine.h"
@@ -20,15 +21,19 @@ namespace autosp::codegen::gpu {
 namespace {
 
 /// Unrolling, vector widths and the order of accesses are settled already; what is left is tidying.
-constexpr const char* kPipeline = "function(early-cse,instsimplify,loop-mssa(licm),early-cse,adce,simplifycfg)";
+constexpr const char* kPipeline = "function(mem2reg,early-cse,instsimplify,loop-mssa(licm),early-cse,adce,simplifycfg)";
 
 void emit_steps(Thread& thread, const std::vector<Step>& steps);
+
+/// NVPTX would give each bf16 that a loop carries a register of its own.
+bool travels_packed(const Place& place) { return place.dtype == DType::bf16 && place.layout.registers() > 1; }
 
 /// The registers of `values`, laid out like `like`.
 LlvmValues flatten(Thread& thread, llvm::ArrayRef<Id> values, const std::vector<Id>& like) {
   LlvmValues flat;
   for (size_t i = 0; i < like.size(); ++i) {
-    llvm::append_range(flat, thread.gather(values[i], {}, thread.place(like[i]).layout.reg));
+    const LlvmValues elements = thread.gather(values[i], {}, thread.place(like[i]).layout.reg);
+    llvm::append_range(flat, travels_packed(thread.place(like[i])) ? thread.pack(elements) : elements);
   }
   return flat;
 }
@@ -36,7 +41,10 @@ LlvmValues flatten(Thread& thread, llvm::ArrayRef<Id> values, const std::vector<
 void unflatten(Thread& thread, llvm::ArrayRef<Id> values, const LlvmValues& flat) {
   auto next = flat.begin();
   for (const Id id : values) {
-    for (llvm::Value*& value : thread.registers(id)) value = *next++;
+    const bool packed = travels_packed(thread.place(id));
+    const LlvmValues own(next, next + thread.place(id).layout.registers() / (packed ? 2 : 1));
+    thread.registers(id) = packed ? thread.unpack(own, thread.type_of(id)) : own;
+    next += std::ssize(own);
   }
 }
 
@@ -50,30 +58,30 @@ void emit_loop_step(Thread& thread, const Step& loop) {
   };
   const LlvmValues initial =
       flatten(thread, llvm::ArrayRef(loop.operands).drop_front(tile::kFirstCarried), loop.results);
-  Builder& b = thread.builder;
-  llvm::Value* from = thread.at(loop.operands[tile::kFrom]);
-  llvm::Value* to = thread.at(loop.operands[tile::kTo]);
-  const auto run = [&] { return emit_loop(b, from, to, loop.integer, initial, body); };
-  // The wait comes before the sums join those of a loop that never ran, since joining may copy them.
-  const auto run_and_wait = [&] {
-    unflatten(thread, loop.results, run());
-    emit_wait_dots(thread, 0, {*loop.in_flight});
-    return flatten(thread, loop.results, loop.results);
-  };
   unflatten(thread, loop.results,
-            loop.in_flight
-                ? emit_branch(b, b.CreateICmpSLT(from, to), run_and_wait, [&] { return LlvmValues(initial); })
-                : run());
+            emit_loop(thread.builder, thread.at(loop.operands[tile::kFrom]), thread.at(loop.operands[tile::kTo]),
+                      loop.integer, initial, body));
+  thread.reread_number();
+}
+
+void emit_branch_step(Thread& thread, const Step& branch) {
+  const auto taken = [&] {
+    emit_steps(thread, branch.body);
+    return flatten(thread, branch.yields, branch.results);
+  };
+  const auto passed = [&] { return flatten(thread, llvm::ArrayRef(branch.operands).drop_front(), branch.results); };
+  unflatten(thread, branch.results, emit_branch(thread.builder, thread.at(branch.operands[0]), taken, passed));
   thread.reread_number();
 }
 
 void emit_barrier(Thread& thread) {
   Builder& b = thread.builder;
-  if (thread.program.producer.empty()) {
-    b.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(kStepBarrier)});
+  llvm::Value* barrier = b.getInt32(thread.role_number());
+  if (thread.program.roles.size() == 1) {
+    b.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {barrier});
   } else {
     b.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_count,
-                      {b.getInt32(kStepBarrier), b.getInt32(thread.program.threads())});
+                      {barrier, b.getInt32(thread.role().threads())});
   }
 }
 
@@ -99,17 +107,15 @@ void emit_steps(Thread& thread, const std::vector<Step>& steps) {
       case Action::commit: b.CreateIntrinsic(nvvm_cp_async_commit_group, {}); break;
       case Action::wait: b.CreateIntrinsic(nvvm_cp_async_wait_group, {b.getInt32(step.integer)}); break;
       case Action::loop: emit_loop_step(thread, step); break;
+      case Action::branch: emit_branch_step(thread, step); break;
       case Action::wgmma: emit_wgmma(thread, step); break;
-      case Action::wait_dots: emit_wait_dots(thread, step.integer, step.results); break;
+      case Action::wait_dots: emit_wait_dots(thread, step); break;
       // Without the warp barrier, ptxas 12.8 and 12.9 crash on a fence between a wgmma and its wait.
       case Action::fence: thread.assembly("fence.proxy.async.shared::cta; bar.warp.sync -1;", {}, {}); break;
       case Action::take_turn:
       case Action::pass_turn: emit_turn(thread, step); break;
-      case Action::meet: emit_meet(thread); break;
-      case Action::await: emit_await(thread, step); break;
-      case Action::release: emit_release(thread, step); break;
-      case Action::fill: emit_fill(thread, step); break;
-      case Action::bulk_copy: internal_error("a bulk copy stands outside a fill");
+      case Action::bulk_load: internal_error("a bulk load stands outside a fill");
+      default: emit_channel_step(thread, step);
     }
   }
 }
@@ -133,6 +139,7 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
   function->addFnAttr("nvvm.minctasm", "1");
   // It ignores setmaxnreg in a kernel without a bound.
   if (kernel.least_registers > 0) function->addFnAttr("nvvm.maxnreg", std::to_string(kernel.least_registers));
+  if (program.has_cluster()) function->addFnAttr("nvvm.cluster_dim", fmt::format("{},1,1", kClusterPrograms));
   for (llvm::Argument& map : llvm::drop_begin(function->args(), program.parameters.size())) {
     // A CUtensorMap by value. Unless it is a grid constant, LLVM copies it to local memory, which TMA cannot read.
     llvm::AttrBuilder attributes(module.getContext());
@@ -150,12 +157,8 @@ void emit_kernel(llvm::Module& module, const Program& program, const PtxKernel& 
 
   builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   Thread thread(program, builder, shared);
-  initialize_mbarriers(thread);
-  if (program.producer.empty()) {
-    emit_steps(thread, program.steps);
-  } else {
-    emit_roles(thread, [&] { emit_steps(thread, program.producer); }, [&] { emit_steps(thread, program.steps); });
-  }
+  initialize_channels(thread);
+  emit_roles(thread, [&](const std::vector<Step>& steps) { emit_steps(thread, steps); });
   builder.CreateRetVoid();
 }
 
@@ -176,8 +179,8 @@ PtxKernel emit_ptx(const Program& program, const Target& target) {
   const char* processor = target.is_hopper() ? "sm_90a" : target.arch >= 90 ? "sm_90" : "sm_80";
   const Machine machine("nvptx64-nvidia-cuda", processor, "+ptx80");
   PtxKernel kernel{.entry = entry_name(program.name),
-                   .threads = program.threads() + (program.producer.empty() ? 0 : kGroupWarps * kLanes),
-                   .least_registers = program.producer.empty() ? 0 : registers_at_launch(program),
+                   .threads = threads_of(program),
+                   .least_registers = program.registers,
                    .shared_bytes = program.shared_bytes,
                    .tensor_maps = program.tensor_maps};
   llvm::LLVMContext context;
@@ -185,7 +188,7 @@ PtxKernel emit_ptx(const Program& program, const Target& target) {
   machine.adopt(module);
   emit_kernel(module, program, kernel);
   machine.optimize(module, kPipeline);
-  kernel.llvm_ir = to_string(module);
+  kernel.llvm_ir = codegen::to_string(module);
   kernel.ptx = machine.assembly(module);
   return kernel;
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include <fmt/format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace autosp::codegen::gpu {
@@ -24,6 +25,44 @@ llvm::Intrinsic::ID ldmatrix(size_t matrix_bits, bool transposes) {
   return kForms.at(matrix_bits)[transposes];
 }
 
+// ldmatrix reads eight rows of 16 bytes for each matrix, from addresses that eight lanes give. Four neighbouring lanes
+// receive a row, a word each; or with .trans, a column. stmatrix writes the same.
+SharedPiece choose_piece(const SharedLayout& shared, const Layout& layout) {
+  Bases registers = layout.reg;
+  std::erase_if(registers, [&](Point basis) { return !contains(shared.element, basis); });
+  const Bases low_lanes(layout.lane.begin(), layout.lane.begin() + 2);
+  const Bases high_lanes(layout.lane.begin() + 2, layout.lane.end());
+  const auto is_row = [&](const Bases& bases) {
+    return shared.element_bytes << bases.size() == kVectorBytes && bases.size() <= shared.element.size() &&
+           std::equal(bases.begin(), bases.end(), shared.element.begin());
+  };
+  const auto matrices = [&](const Bases& word, const Bases& rows, bool transposes) {
+    Bases more = registers;
+    std::erase_if(more, [&](Point basis) { return contains(word, basis); });
+    more.resize(std::min<size_t>(more.size(), 2));
+    Bases lanes = rows + more;
+    lanes.resize(kLaneBits);
+    return SharedPiece{word + more, lanes + layout.warp, true, transposes};
+  };
+
+  if (shared.element_bytes == 4 && is_row(low_lanes)) return matrices({}, high_lanes, false);
+  if (shared.element_bytes == 2 && !registers.empty()) {
+    const Bases pair{shared.element[0]};
+    if (contains(registers, pair[0]) && is_row(pair + low_lanes)) return matrices(pair, high_lanes, false);
+    if (is_row(high_lanes)) return matrices({registers[0]}, Bases{registers[0]} + low_lanes, true);
+  }
+  return {shared.vector_of(layout), layout.thread()};
+}
+
+void store_matrices(Thread& thread, llvm::Value* address, LlvmValues words, bool transposes) {
+  std::string list;
+  for (size_t i = 1; i <= words.size(); ++i) list += fmt::format("{}${}", i > 1 ? ", " : "", i);
+  const std::string text = fmt::format("stmatrix.sync.aligned.m8n8.x{}{}.shared.b16 [$0], {{{}}};", words.size(),
+                                       transposes ? ".trans" : "", list);
+  words.insert(words.begin(), address);
+  thread.assembly(text, {}, words);
+}
+
 }  // namespace
 
 llvm::Value* slot_offset(Builder& builder, const Buffer& ring, llvm::Value* slot, int64_t unit) {
@@ -35,9 +74,8 @@ SharedAddresses::SharedAddresses(Thread& thread, Id tile, const Bases& threads, 
     : builder_(thread.builder), layout_(thread.place(tile).shared) {
   const Buffer& buffer = thread.program.buffers[*thread.place(tile).buffer];
   start_ = builder_.CreatePtrAdd(thread.shared_memory, builder_.getInt32(buffer.offset));
-  if (buffer.slot) {
-    start_ = builder_.CreatePtrAdd(start_, slot_offset(builder_, buffer, slot ? slot : thread.at(*buffer.slot), 1));
-  }
+  if (!slot) slot = thread.slot_of(buffer);
+  if (slot) start_ = builder_.CreatePtrAdd(start_, slot_offset(builder_, buffer, slot, 1));
   std::vector<uint32_t> terms;
   for (const Point basis : threads) thread_bits_ |= terms.emplace_back(layout_.offset(basis));
   thread_offset_ = thread.combine(terms);
@@ -56,35 +94,6 @@ SharedReader::SharedReader(Thread& thread, Id tile, const Layout& layout)
       mask_(span_of(layout.reg)),
       piece_(choose_piece(thread.place(tile).shared, layout)),
       addresses_(thread, tile, piece_.threads) {}
-
-// ldmatrix reads eight rows of 16 bytes for each matrix, from addresses that eight lanes give. Four neighbouring lanes
-// receive a row, a word each; or with .trans, a column.
-SharedReader::Piece SharedReader::choose_piece(const SharedLayout& shared, const Layout& layout) {
-  Bases registers = layout.reg;
-  std::erase_if(registers, [&](Point basis) { return !contains(shared.element, basis); });
-  const Bases low_lanes(layout.lane.begin(), layout.lane.begin() + 2);
-  const Bases high_lanes(layout.lane.begin() + 2, layout.lane.end());
-  const auto is_row = [&](const Bases& bases) {
-    return shared.element_bytes << bases.size() == kVectorBytes && bases.size() <= shared.element.size() &&
-           std::equal(bases.begin(), bases.end(), shared.element.begin());
-  };
-  const auto matrices = [&](const Bases& word, const Bases& rows, bool transposes) {
-    Bases more = registers;
-    std::erase_if(more, [&](Point basis) { return contains(word, basis); });
-    more.resize(std::min<size_t>(more.size(), 2));
-    Bases lanes = rows + more;
-    lanes.resize(kLaneBits);
-    return Piece{word + more, lanes + layout.warp, true, transposes};
-  };
-
-  if (shared.element_bytes == 4 && is_row(low_lanes)) return matrices({}, high_lanes, false);
-  if (shared.element_bytes == 2 && !registers.empty()) {
-    const Bases pair{shared.element[0]};
-    if (contains(registers, pair[0]) && is_row(pair + low_lanes)) return matrices(pair, high_lanes, false);
-    if (is_row(high_lanes)) return matrices({registers[0]}, Bases{registers[0]} + low_lanes, true);
-  }
-  return {shared.vector_of(layout), layout.thread()};
-}
 
 LlvmValues SharedReader::load(Point first) {
   Builder& builder = thread_.builder;
@@ -112,11 +121,15 @@ llvm::Value* SharedReader::at(Point point) {
 
 void emit_write_shared(Thread& thread, const Step& step) {
   const SharedLayout& shared = thread.place(step.result()).shared;
-  const Bases vector = shared.vector_of(step.layout);
+  // All lanes of a warp take part in a stmatrix, so none may hold a copy.
+  const bool by_warps = thread.program.is_hopper && !contains(step.layout.lane, {});
+  const SharedPiece piece =
+      by_warps ? choose_piece(shared, step.layout) : SharedPiece{shared.vector_of(step.layout), step.layout.thread()};
   emit_if(thread.builder, thread.owns(step.layout), [&] {
-    SharedAddresses addresses(thread, step.result(), step.layout.thread());
-    for_each_group(step, vector, [&](Point first) {
-      LlvmValues values = thread.gather(step.operands[0], first, vector);
+    SharedAddresses addresses(thread, step.result(), piece.threads);
+    for_each_group(step, piece.registers, [&](Point first) {
+      LlvmValues values = thread.gather(step.operands[0], first, piece.registers);
+      if (piece.is_matrices) return store_matrices(thread, addresses.at(first), thread.pack(values), piece.transposes);
       for (llvm::Value*& value : values) value = thread.builder.CreateZExt(value, stored_type(value->getType()));
       llvm::Value* words = thread.to_vector(thread.pack(values));
       thread.builder.CreateAlignedStore(words, addresses.at(first), alignment_of(words->getType()));

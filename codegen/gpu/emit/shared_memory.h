@@ -26,8 +26,17 @@ class SharedAddresses {
   uint32_t thread_bits_ = 0;
 };
 
-/// Reads a tile from shared memory in `layout`, each piece when it is first asked for: by ldmatrix if the layout is
-/// made of 8x8 matrices, and otherwise by the widest loads that fit.
+/// What one instruction moves between registers and shared memory: 8x8 matrices if the layout is made of them, and
+/// otherwise the widest vector that fits.
+struct SharedPiece {
+  Bases registers;
+  /// The point whose address each thread gives.
+  Bases threads;
+  bool is_matrices = false;
+  bool transposes = false;
+};
+
+/// Reads a tile from shared memory in `layout`, each piece when it is first asked for.
 class SharedReader {
  public:
   SharedReader(Thread& thread, Id tile, const Layout& layout);
@@ -35,22 +44,12 @@ class SharedReader {
   llvm::Value* at(Point point);
 
  private:
-  /// What one instruction loads.
-  struct Piece {
-    Bases registers;
-    /// The point whose address each thread gives.
-    Bases threads;
-    bool is_matrices = false;
-    bool transposes = false;
-  };
-
-  static Piece choose_piece(const SharedLayout& shared, const Layout& layout);
   LlvmValues load(Point first);
 
   Thread& thread_;
   llvm::Type* type_;
   Point mask_;
-  Piece piece_;
+  SharedPiece piece_;
   SharedAddresses addresses_;
   std::map<Point, LlvmValues> loaded_;
 };

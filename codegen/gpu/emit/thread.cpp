@@ -28,12 +28,24 @@ Thread::Thread(const Program& program, Builder& builder, llvm::Value* shared_mem
       lines(builder, program.where),
       number_(builder.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {})) {
   for (const Place& place : program.places) registers_.emplace_back(place.layout.registers());
-  walk_steps(program.steps, [&](const Step& step) {
-    if (step.action != Action::wgmma || warp_) return;
-    warp_ = builder.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
-                                    {builder.getInt32(~0U), builder.CreateLShr(number_, kLaneBits), builder.getInt32(0),
-                                     builder.getInt32(kLanes - 1)});
-  });
+  for (size_t end = 0; end < 2 * program.channels.size(); ++end)
+    cursors_.emplace_back(builder, program.channels[end / 2].slots);
+  if (!has_step(program.steps(), is_wgmma)) return;
+  warp_ = warp_in_program_ = builder.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
+                                                     {builder.getInt32(~0U), builder.CreateLShr(number_, kLaneBits),
+                                                      builder.getInt32(0), builder.getInt32(kLanes - 1)});
+}
+
+void Thread::enter(size_t role) {
+  role_ = role;
+  warp_ = builder.CreateSub(warp_in_program_, builder.getInt32(program.first_warp(role)));
+  reread_number();
+}
+
+llvm::Value* Thread::slot_of(const Buffer& buffer) {
+  if (!buffer.channel) return buffer.slot ? at(*buffer.slot) : nullptr;
+  const bool receives = program.channels[*buffer.channel].receiver == role_;
+  return cursor(*buffer.channel, receives ? End::receiver : End::sender).slot();
 }
 
 LlvmValues Thread::gather(Id id, Point first, const Bases& bases) {
@@ -55,6 +67,7 @@ llvm::Value* Thread::program_id(int axis) {
 
 void Thread::reread_number() {
   number_ = assembly("mov.u32 $0, %tid.x;", {llvm::PoisonValue::get(builder.getInt32Ty())}, {})[0];
+  number_ = builder.CreateSub(number_, builder.getInt32(program.first_warp(role_) * kLanes));
 }
 
 llvm::Value* Thread::combine(const std::vector<uint32_t>& terms) {
@@ -146,7 +159,8 @@ LlvmValues Thread::assembly(const std::string& text, const LlvmValues& initial_r
   auto* code =
       llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text, constraints + "~{memory}", true);
   llvm::CallInst* call = builder.CreateCall(code, inputs);
-  if (warp_) call->setConvergent();
+  // On Hopper some of these instructions are run by a whole warp together.
+  if (program.is_hopper) call->setConvergent();
   return parts_of(call);
 }
 

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "codegen/gpu/emit/cursor.h"
 #include "codegen/gpu/emit/source_lines.h"
 #include "codegen/gpu/program.h"
 #include "codegen/llvm/operations.h"
@@ -13,8 +14,11 @@ namespace autosp::codegen::gpu {
 inline constexpr unsigned kGlobalSpace = 1;
 inline constexpr unsigned kSharedSpace = 3;
 
-/// The hardware's numbered barriers. The two for turns differ in their lowest bit.
-enum Barrier : uint8_t { kStepBarrier, kProducerBarrier, kFirstTurnBarrier };
+/// The hardware's 16 numbered barriers. Each role has the one of its own number. The two for turns differ in their
+/// lowest bit.
+enum Barrier : uint8_t { kStartBarrier = 13, kFirstTurnBarrier };
+
+enum class End : uint8_t { sender, receiver };
 
 class Thread {
  public:
@@ -31,6 +35,15 @@ class Thread {
   /// The registers at `first` XOR each point of `bases`.
   LlvmValues gather(Id id, Point first, const Bases& bases);
   void scatter(Id id, Point first, const Bases& bases, const LlvmValues& values);
+
+  /// From here on, the thread runs this role, and it and its warp are numbered within the role.
+  void enter(size_t role);
+  size_t role_number() const { return role_; }
+  const Role& role() const { return program.roles[role_]; }
+
+  Cursor& cursor(size_t channel, End end) { return cursors_[2 * channel + static_cast<size_t>(end)]; }
+  /// Which slot of a buffer the thread's accesses go to now; null if it has only one.
+  llvm::Value* slot_of(const Buffer& buffer);
 
   llvm::Value* program_id(int axis);
   llvm::Value* number() const { return number_; }
@@ -62,8 +75,12 @@ class Thread {
   SourceLines lines;
 
  private:
+  size_t role_ = 0;
   llvm::Value* number_;
-  llvm::Value* warp_ = nullptr;        // only in a program with a wgmma
+  // Only in a program with a wgmma.
+  llvm::Value* warp_in_program_ = nullptr;
+  llvm::Value* warp_ = nullptr;
+  std::vector<Cursor> cursors_;
   std::vector<LlvmValues> registers_;  // by Id
 };
 

@@ -26,10 +26,10 @@ class Descriptors {
       llvm::Value* is_set = b.CreateAnd(b.CreateLShr(thread.group(), bit - 2), 1);
       start_ = b.CreateAdd(start_, b.CreateMul(is_set, b.getInt32(shared_.offset(layout.warp[bit]) / kVectorBytes)));
     }
-    if (buffer.slot) start_ = b.CreateAdd(start_, slot_offset(b, buffer, thread.at(*buffer.slot), kVectorBytes));
+    llvm::Value* slot = thread.slot_of(buffer);
+    if (slot) start_ = b.CreateAdd(start_, slot_offset(b, buffer, slot, kVectorBytes));
     // Or LLVM would work out the descriptors of every step of the depth before the loop, and keep each in a register.
-    if (!buffer.slot)
-      start_ = thread.assembly("mov.u32 $0, $1;", {llvm::PoisonValue::get(b.getInt32Ty())}, {start_})[0];
+    if (!slot) start_ = thread.assembly("mov.u32 $0, $1;", {llvm::PoisonValue::get(b.getInt32Ty())}, {start_})[0];
     // Only a transposed operand spans several panels in one instruction.
     const Point panel = Point::on(1 - depth_axis, shared_.row_bytes / shared_.element_bytes);
     const uint32_t between_panels = transposed_ ? shared_.offset(panel) / kVectorBytes : 1;
@@ -140,11 +140,11 @@ void emit_wgmma(Thread& thread, const Step& step) {
   for (const auto& [first, values] : sums) thread.scatter(step.result(), first, in_instruction, values);
 }
 
-void emit_wait_dots(Thread& thread, int64_t left_running, const std::vector<Id>& finished) {
+void emit_wait_dots(Thread& thread, const Step& step) {
   std::vector<LlvmValues*> sums;
-  sums.reserve(finished.size());
-  for (const Id id : finished) sums.push_back(&thread.registers(id));
-  pass_through(thread, fmt::format("wgmma.wait_group.sync.aligned {};", left_running), sums);
+  sums.reserve(step.results.size());
+  for (const Id id : step.results) sums.push_back(&thread.registers(id));
+  pass_through(thread, fmt::format("wgmma.wait_group.sync.aligned {};", step.integer), sums);
 }
 
 // Each group has a barrier, at which it waits and the other group only arrives.
@@ -153,7 +153,7 @@ void emit_turn(Thread& thread, const Step& step) {
   const bool takes = step.action == Action::take_turn;
   llvm::Value* barrier = b.CreateXor(thread.group(), takes ? kFirstTurnBarrier : kFirstTurnBarrier + 1);
   emit_if(b, step.only_group ? b.CreateICmpEQ(thread.group(), b.getInt32(*step.only_group)) : b.getTrue(), [&] {
-    thread.assembly(fmt::format("bar.{} $0, {};", takes ? "sync" : "arrive", thread.program.threads()), {}, {barrier});
+    thread.assembly(fmt::format("bar.{} $0, {};", takes ? "sync" : "arrive", thread.role().threads()), {}, {barrier});
   });
 }
 

@@ -6,8 +6,7 @@
 namespace autosp::codegen::gpu {
 
 void emit_wgmma(Thread& thread, const Step& step);
-/// Waits until at most `left_running` dots are in flight. `finished` are the results of the others.
-void emit_wait_dots(Thread& thread, int64_t left_running, const std::vector<Id>& finished);
+void emit_wait_dots(Thread& thread, const Step& step);
 /// For take_turn and pass_turn.
 void emit_turn(Thread& thread, const Step& step);
 

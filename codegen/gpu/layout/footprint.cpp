@@ -44,7 +44,7 @@ Footprint footprint_of(const Kernel& kernel, const std::vector<Facts>& facts, co
   const bool downward = !names_rows && access.row_stride == 1 && type.extent.rows > 1 &&
                         (access.col_stride != 1 || type.extent.cols == 1);
   Footprint footprint{type, downward ? 0 : 1};
-  if (in.op == Opcode::atomic_add || (!downward && access.col_stride != 1)) return footprint;
+  if (!downward && access.col_stride != 1) return footprint;
 
   const Facts& along = facts[in.operands[downward ? kRow : kCol]];
   const Facts& across = facts[in.operands[downward ? kCol : kRow]];
@@ -59,6 +59,8 @@ Footprint footprint_of(const Kernel& kernel, const std::vector<Facts>& facts, co
            along.is_multiple_of(width) && lines_align && edge_aligns;
   };
   while (footprint.width * bytes_of(type.dtype) < kVectorBytes && fits(footprint.width * 2)) footprint.width *= 2;
+  footprint.is_aligned = !names_rows && footprint.width * bytes_of(type.dtype) == kVectorBytes;
+  if (in.op == Opcode::atomic_add) footprint.width = 1;
   return footprint;
 }
 

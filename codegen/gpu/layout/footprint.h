@@ -15,6 +15,8 @@ struct Footprint {
   int axis = 1;
   /// How many one instruction can move: provably aligned, and all in bounds or all out.
   int width = 1;
+  /// Whether its lines start and end at multiples of 16 bytes, as TMA needs.
+  bool is_aligned = false;
 
   /// How many it moves in `layout`.
   int width_in(const Layout& layout) const { return std::min(width, layout.run(axis)); }

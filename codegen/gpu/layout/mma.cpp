@@ -54,7 +54,7 @@ Mma plan_mma(const DotShape& shape, int warps, bool chained) {
   return mma;
 }
 
-std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, RowAxis right) {
+std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, RowAxis right, int64_t right_row) {
   Mma mma = one_instruction(shape, false);
   if (!right || warps < kGroupWarps || shape.m < kGroupRows || shape.k < mma.depth()) return std::nullopt;
   // Groups divide the rows if they can, and otherwise each takes a run of columns.
@@ -64,7 +64,7 @@ std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, Ro
     bases.push_back(rows < shape.m ? Point{rows, 0} : Point{0, cols /= 2});
   // Only bf16 can be read transposed, and only in whole rows of a swizzle: 16 to 64 elements.
   const bool transposes = shape.dtype == DType::bf16;
-  if (cols < 8 || (right == 1 && !(transposes && cols >= std::clamp<int64_t>(shape.n, 16, 64)))) return std::nullopt;
+  if (cols < 8 || (right == 1 && !(transposes && cols >= std::clamp<int64_t>(right_row, 16, 64)))) return std::nullopt;
   cover(mma.left, bases, {~0, 0}, shape.left(), 0);
   cover(mma.right, bases, {0, ~0}, shape.right(), 1);
   cover(mma.result, bases, {~0, ~0}, shape.result(), 1);

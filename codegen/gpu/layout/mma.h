@@ -45,7 +45,7 @@ Mma plan_mma(const DotShape& shape, int warps, bool chained);
 /// For an operand in shared memory, the axis along which its rows run.
 using RowAxis = std::optional<int>;
 
-/// Nothing if wgmma cannot do the dot.
-std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, RowAxis right);
+/// Nothing if wgmma cannot do the dot. `right_row` is how short the right operand's rows in shared memory can be made.
+std::optional<Mma> plan_wgmma(const DotShape& shape, int warps, RowAxis left, RowAxis right, int64_t right_row);
 
 }  // namespace autosp::codegen::gpu

@@ -3,6 +3,8 @@
 #include <bit>
 #include <set>
 
+#include "codegen/gpu/passes/find_transfers.h"
+
 namespace autosp::codegen::gpu {
 
 using namespace tile;
@@ -23,13 +25,16 @@ class Assigner {
       if (in.op != Opcode::loop && !in.results.empty()) out_.definitions[in.result()] = &in;
       if (is_access(in.op)) out_.footprints[&in] = footprint_of(kernel_, facts, in);
       if (is_masked(in)) narrow_to_mask(in);
+      if (in.op == Opcode::loop && facts[in.operands[kTo]].max <= 1) note_unconverted(in);
     });
+    if (target_.form() >= Form::tma) transfers_ = find_transfers(kernel_, facts, out_.footprints);
     walk(kernel_.body, [&](const Instruction& in) { stage_loads(in); });
     walk(kernel_.body, [&](const Instruction& in) { classify(in); });
     walk(kernel_.body, [&](const Instruction& in) { connect(in); });
     seed_dots();
     seed_accesses();
     seed_the_rest();
+    choose_routes();
     return std::move(out_);
   }
 
@@ -56,6 +61,16 @@ class Assigner {
     Footprint& footprint = out_.footprints[&write];
     const Extent mask = extent(before(Opcode::broadcast, write.operands[kMask]));
     if ((footprint.axis == 0 ? mask.rows : mask.cols) > 1) footprint.width = 1;
+  }
+
+  /// A branch that carries a large tile has no registers to convert another of that size in.
+  void note_unconverted(const Instruction& branch) {
+    constexpr int64_t kLarge = 32;
+    for (const Instruction& in : branch.body.instructions) {
+      if (!is_access(in.op) || size(moved_by(in)) < kLarge * kLanes * kernel_.warps) continue;
+      const auto is_like = [&](Value carried) { return extent(carried) == extent(moved_by(in)); };
+      if (std::ranges::any_of(branch.results, is_like)) out_.unconverted.insert(&in);
+    }
   }
 
   /// Loads go to shared memory if a dot takes them, or if a pipelined loop could fetch them ahead.
@@ -122,11 +137,11 @@ class Assigner {
   /// Whether a dot or a loop defines `value`.
   bool is_anchor(Value value) const { return !out_.definitions[value] || out_.definitions[value]->op == Opcode::dot; }
 
-  void spread(Value value, const Layout& layout, bool from_dot = false) {
+  void spread(Value value, const Layout& layout, const Mma* from = nullptr) {
     if (out_.storage[value] != Storage::registers || out_.layouts[value]) return;
-    if (from_dot && !is_anchor(value) && conversions_near(value, fitted(layout, extent(value))) > 1) return;
+    if (from && !is_anchor(value) && conversions_near(value, fitted(layout, extent(value)), *from) > 1) return;
     const Layout& own = out_.layouts[value].emplace(fitted(layout, extent(value)));
-    for (const Edge& edge : edges_[value]) spread(edge.to, edge.transposes ? transposed(own) : own, from_dot);
+    for (const Edge& edge : edges_[value]) spread(edge.to, edge.transposes ? transposed(own) : own, from);
   }
 
   /// Adds the values that would share a layout with `value`; if `near`, only as far as pointwise steps lead.
@@ -140,12 +155,19 @@ class Assigner {
 
   /// How many loads and stores around `value` could not use `layout`. An epilogue that has several does better to
   /// convert the dot's result, once.
-  int64_t conversions_near(Value value, const Layout& layout) const {
+  int64_t conversions_near(Value value, const Layout& layout, const Mma& dot) const {
     std::set<Value> peers;
     collect_peers(value, peers, true);
     return std::ranges::count_if(out_.footprints, [&](const auto& entry) {
+      if (out_.unconverted.contains(entry.first) || suits_bulk_epilogue(*entry.first, dot)) return false;
       return peers.contains(moved_by(*entry.first)) && entry.second.choose(layout, kernel_.warps) != layout;
     });
+  }
+
+  /// TMA takes a tile through shared memory, where the threads reach it in any layout.
+  bool suits_bulk_epilogue(const Instruction& access, const Mma& dot) const {
+    return target_.form() >= Form::bulk_stores && transfers_.contains(&access) && dot.is_wgmma &&
+           extent(moved_by(access)) == dot.shape.result();
   }
 
   RowAxis row_axis(Value value) const {
@@ -154,14 +176,22 @@ class Assigner {
     return in->op == Opcode::load ? out_.footprints.at(in).axis : 1 - *row_axis(in->operands[0]);
   }
 
-  /// What follows from an earlier dot's result is in no right operand's layout. Rather than be converted whole, it is
-  /// left in shared memory as it lies.
-  RowAxis right_row_axis(Value value) {
+  /// What follows from an earlier dot's result may not be in the layout of an operand. Rather than be converted whole,
+  /// it can be left in shared memory as it lies.
+  RowAxis passed_row_axis(Value value) const {
     const Instruction* in = out_.definitions[value];
     const bool is_small = size(value) * bytes_of(kernel_.types[value].dtype) <= kConversionBytes;
-    if (!out_.layouts[value] || !in || in->op == Opcode::transpose || !is_small) return row_axis(value);
-    out_.passed_on.insert(value);
+    if (!out_.layouts[value] || !in || in->op == Opcode::transpose || !is_small) return std::nullopt;
     return out_.layouts[value]->fastest_axis();
+  }
+
+  std::optional<Mma> plan_group_dot(const DotShape& shape, Value left, RowAxis right, bool passes_right) {
+    const int64_t right_row = passes_right ? 16 : shape.n;
+    std::optional<Mma> mma = plan_wgmma(shape, kernel_.warps, row_axis(left), right, right_row);
+    const RowAxis passed = passed_row_axis(left);
+    if (!mma || !passed || same_threads(*out_.layouts[left], fitted(mma->left, shape.left()))) return mma;
+    out_.passed_on.insert(left);
+    return plan_wgmma(shape, kernel_.warps, passed, right, right_row);
   }
 
   void seed_dots() {
@@ -180,9 +210,12 @@ class Assigner {
       const DotShape shape{extent(left).rows, extent(dot->result()).cols, extent(left).cols, kernel_.types[left].dtype};
       // A result of f32 is a left operand only with its depth renumbered, which wgmma's right operand cannot follow.
       const bool may_group = target_.is_hopper() && !(shape.dtype == DType::f32 && like_results.contains(left));
-      const RowAxis right = right_row_axis(dot->operands[1]);
-      const auto wgmma = may_group ? plan_wgmma(shape, kernel_.warps, row_axis(left), right) : std::nullopt;
-      spread(dot->result(), (out_.dots[dot] = wgmma.value_or(plan_mma(shape, kernel_.warps, chained))).result, true);
+      const RowAxis passed = passed_row_axis(dot->operands[1]);
+      if (passed) out_.passed_on.insert(dot->operands[1]);
+      const RowAxis right = passed ? passed : row_axis(dot->operands[1]);
+      const auto wgmma = may_group ? plan_group_dot(shape, left, right, passed.has_value()) : std::nullopt;
+      const Mma& mma = out_.dots[dot] = wgmma.value_or(plan_mma(shape, kernel_.warps, chained));
+      spread(dot->result(), mma.result, &mma);
     }
   }
 
@@ -217,8 +250,50 @@ class Assigner {
     for (const Value value : values) spread(value, default_layout(extent(value), kernel_.warps));
   }
 
+  void give_to_tma(const Instruction& access) {
+    if (out_.routes.size() == most_tensor_maps(kernel_)) return;
+    out_.routes[&access] = Route::tma;
+    out_.unconverted.insert(&access);
+  }
+
+  bool has_wgmma(const Block& block) const {
+    bool found = false;
+    walk(block, [&](const Instruction& in) { found |= in.op == Opcode::dot && out_.dots.at(&in).is_wgmma; });
+    return found;
+  }
+
+  bool is_in_wgmma_layout(const Instruction& access) const {
+    const std::optional<Layout>& layout = out_.layouts[moved_by(access)];
+    return layout && std::ranges::any_of(out_.dots, [&](const auto& entry) {
+             return suits_bulk_epilogue(access, entry.second) && same_threads(*layout, entry.second.result);
+           });
+  }
+
+  /// TMA loads for the pipelined loops that have a wgmma. A kernel with such a loop has warps to spare for the rest.
+  void choose_routes() {
+    walk(kernel_.body, [&](const Instruction& loop) {
+      if (loop.stages == 1 || !has_wgmma(loop.body)) return;
+      for (const Instruction& in : loop.body.instructions) {
+        if (in.op == Opcode::load && transfers_.contains(&in) && size(in.result()) > 1) give_to_tma(in);
+      }
+    });
+    if (out_.routes.empty()) return;
+    walk(kernel_.body, [&](const Instruction& in) {
+      if (is_access(in.op) && is_in_wgmma_layout(in)) give_to_tma(in);
+    });
+    const bool in_lockstep = std::ranges::all_of(out_.routes, [&](const auto& entry) {
+      return entry.first->op != Opcode::load || transfers_.at(entry.first).in_lockstep;
+    });
+    if (target_.form() < Form::clusters || !in_lockstep) return;
+    for (auto& [access, route] : out_.routes) {
+      const bool is_staged = access->op == Opcode::load && out_.storage[access->result()] == Storage::staged;
+      if (is_staged && transfers_.at(access).can_multicast) route = Route::multicast;
+    }
+  }
+
   const Kernel& kernel_;
   const Target& target_;
+  std::map<const Instruction*, Transfer> transfers_;
   std::vector<std::vector<Edge>> edges_;
   Assignment out_;
 };

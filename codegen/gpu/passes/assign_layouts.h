@@ -8,8 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "codegen/gpu/layout/footprint.h"
-#include "codegen/gpu/layout/mma.h"
+#include "codegen/gpu/program.h"
 #include "dsl/kernels/target.h"
 
 namespace autosp::codegen::gpu {
@@ -32,8 +31,12 @@ struct Assignment {
   std::vector<std::optional<Layout>> layouts;  // for every value in registers
   std::map<const tile::Instruction*, Footprint> footprints;
   std::map<const tile::Instruction*, Mma> dots;
-  /// Values in registers that a dot takes as its right operand from a copy in shared memory.
+  /// Values in registers that a dot takes from a copy in shared memory.
   std::set<tile::Value> passed_on;
+  /// The accesses that take their value in the layout that it has, however that suits memory.
+  std::set<const tile::Instruction*> unconverted;
+  /// The accesses that TMA does.
+  std::map<const tile::Instruction*, Route> routes;
 };
 
 /// Whether a load can be a cp.async, which moves 4 to 16 bytes and fills with zeros.

@@ -22,20 +22,16 @@ class Hazards {
 
   History follow(std::vector<Step>& steps, History history) const {
     for (Step& step : steps) {
-      if (step.action == Action::loop) {
+      if (step.action == Action::loop || step.action == Action::branch) {
         history = follow_loop(step, std::move(history));
         continue;
       }
-      // A meeting is a barrier too, and mbarriers order what the producer writes after it.
-      if (step.action == Action::meet) {
-        history.clear();
-        continue;
-      }
       if (step.action == Action::fill) continue;
-      // A copy's bytes count as written by the wait for it, which itself need wait for no other thread.
-      step.after_barrier = step.action != Action::wait && std::ranges::any_of(history, [&](const Earlier& earlier) {
-                             return clash_in_shared(*earlier.step, step) || clash_in_global(earlier, step);
-                           });
+      // Bytes count as written by the wait for their copy and by their fence, which need wait for no other thread.
+      const bool completes = step.action == Action::wait || step.action == Action::fence;
+      step.after_barrier = !completes && std::ranges::any_of(history, [&](const Earlier& earlier) {
+        return clash(earlier, step) && !takes_other_slot(earlier, step);
+      });
       if (step.after_barrier) history.clear();
       if (step.action != Action::copy && touches_memory(step)) history.insert({&step, false});
     }
@@ -45,6 +41,13 @@ class Hazards {
  private:
   /// An iteration starts after the loop's entry or after another iteration, and so does what follows the loop.
   History follow_loop(Step& loop, History history) const {
+    // A loop that a channel feeds has no barrier of its own that could also serve for what came before it.
+    const auto clashes_on_entry = [&](const Step& step) {
+      return std::ranges::any_of(history, [&](const Earlier& earlier) { return clash(earlier, step); });
+    };
+    const auto awaits = [](const Step& step) { return step.action == Action::await; };
+    loop.after_barrier = has_step(loop.body, awaits) && has_step(loop.body, clashes_on_entry);
+    if (loop.after_barrier) history.clear();
     for (size_t before = SIZE_MAX; before != history.size();) {
       before = history.size();
       for (const Earlier& earlier : follow(loop.body, history)) history.insert({earlier.step, true});
@@ -64,10 +67,22 @@ class Hazards {
         if (!program_.places[one].buffer || !program_.places[other].buffer) continue;
         const Buffer& a = program_.buffers[*program_.places[one].buffer];
         const Buffer& b = program_.buffers[*program_.places[other].buffer];
+        // The channel keeps the users of its slots apart.
+        if (a.channel && a.channel == b.channel) continue;
         if (a.offset < b.offset + b.bytes() && b.offset < a.offset + a.bytes()) return true;
       }
     }
     return false;
+  }
+
+  bool clash(const Earlier& earlier, const Step& second) const {
+    return clash_in_shared(*earlier.step, second) || clash_in_global(earlier, second);
+  }
+
+  /// Whether `second` writes a buffer that alternates, which the iteration before has read in the other slot.
+  bool takes_other_slot(const Earlier& earlier, const Step& second) const {
+    if (!earlier.stale || second.action != Action::write_shared) return false;
+    return program_.buffers[*program_.places[second.result()].buffer].slot && uses(*earlier.step, second.result());
   }
 
   bool clash_in_shared(const Step& first, const Step& second) const {
@@ -89,6 +104,8 @@ class Hazards {
 
 }  // namespace
 
-void insert_barriers(Program& program) { Hazards(program).follow(program.steps, {}); }
+void insert_barriers(Program& program) {
+  for (Role& role : program.roles) Hazards(program).follow(role.steps, {});
+}
 
 }  // namespace autosp::codegen::gpu

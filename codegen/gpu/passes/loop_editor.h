@@ -1,4 +1,4 @@
-// Adds scalar steps and carried scalars to a loop that is already lowered.
+// Adds scalar steps and carried values to a loop that is already lowered.
 #pragma once
 
 #include "codegen/gpu/program.h"
@@ -22,8 +22,8 @@ class LoopEditor {
   /// A new argument of the loop. The caller appends what it yields.
   Id carry(Id initial) {
     loop_.operands.push_back(initial);
-    loop_.results.push_back(new_scalar());
-    return loop_.arguments.emplace_back(new_scalar());
+    loop_.results.push_back(program_.add(program_.places[initial]));
+    return loop_.arguments.emplace_back(program_.add(program_.places[initial]));
   }
 
   /// The slot that follows `slot` in a ring with one for each stage, counted in steps of `step`.

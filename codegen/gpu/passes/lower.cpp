@@ -3,6 +3,7 @@
 #include <bit>
 #include <map>
 
+#include "codegen/gpu/layout/box.h"
 #include "codegen/gpu/passes/assign_layouts.h"
 #include "codegen/gpu/passes/passes.h"
 
@@ -33,13 +34,17 @@ class Lowering {
   Lowering(const Kernel& kernel, const Target& target)
       : kernel_(kernel),
         plan_(assign_layouts(kernel, target)),
-        program_{.name = kernel.name, .warps = kernel.warps, .parameters = kernel.parameters, .where = kernel.where},
+        program_{.name = kernel.name,
+                 .parameters = kernel.parameters,
+                 .roles = {{"compute", kernel.warps}},
+                 .is_hopper = target.is_hopper(),
+                 .where = kernel.where},
         level_(kernel.types.size()) {}
 
   Program run() && {
     scopes_.emplace_back();
     for (const Instruction& in : kernel_.body.instructions) lower(in);
-    program_.steps = std::move(scopes_.back().steps);
+    program_.steps() = std::move(scopes_.back().steps);
     return std::move(program_);
   }
 
@@ -113,12 +118,20 @@ class Lowering {
 
   /// A copy in shared memory of a value that is in registers.
   Id pass_on(Value value) {
+    if (const auto found = passed_on_.find(value); found != passed_on_.end()) return found->second;
     const Id from = first_place(value);
     const Layout layout = program_.places[from].layout;
-    const SharedLayout shared = swizzled_layout(layout.span(), home(value).fastest_axis(), dtype(value));
+    // A warp group that reads across the rows needs whole ones.
+    const int axis = home(value).fastest_axis();
+    Point between_groups;
+    for (const auto& [dot, mma] : plan_.dots) {
+      if (axis == 1 && mma.is_wgmma && dot->operands[1] == value) between_groups.col |= span_of(mma.right.warp).col;
+    }
+    SharedLayout shared = swizzled_layout(layout.span() ^ between_groups, axis, dtype(value));
+    shared.element = shared.element + bits_of(between_groups, axis);
     const Id copy = add_shared(dtype(value), shared, where_);
     insert_after_maker(from, {{Action::write_shared, {from}, {copy}, layout}}, level_[value]);
-    return copy;
+    return passed_on_[value] = copy;
   }
 
   std::optional<Id> find(Value value, const Layout& layout) const {
@@ -228,14 +241,13 @@ class Lowering {
     const Mma& mma = plan_.dots.at(&in);
     const Layout layout = fitted(mma.result, extent(in.result()));
     const auto operand = [&](Value value, const Layout& wanted, bool in_shared) {
+      if (in_shared && plan_.passed_on.contains(value)) return pass_on(value);
       if (!mma.is_wgmma) return fetch_dot_operand(value, wanted);
       return in_shared ? first_place(value) : fetch(value, wanted);
     };
-    const Value right = in.operands[1];
     Step step{.action = mma.is_wgmma ? Action::wgmma : Action::mma,
               .operands = {operand(in.operands[0], mma.left, mma.left_in_shared),
-                           plan_.passed_on.contains(right) ? pass_on(right) : operand(right, mma.right, true),
-                           fetch(in.operands[2], layout)},
+                           operand(in.operands[1], mma.right, true), fetch(in.operands[2], layout)},
               .layout = layout,
               .mma = mma};
     // A wgmma sums in place. Copying a row or a column into its registers costs as much as adding it afterwards, and
@@ -245,6 +257,7 @@ class Lowering {
     const bool adds_after = mma.is_wgmma && span.any() && span != layout.span();
     if (adds_after) step.operands[2] = append({.op = Opcode::constant}, DType::f32, program_.scalar_layout(), 0);
     Id result = append(step, DType::f32, layout, innermost());
+    if (mma.is_wgmma) append({Action::wait_dots, {step.operands[0], step.operands[1]}, {result}}, innermost());
     if (adds_after) {
       result =
           append({.operands = {result, start}, .layout = layout, .op = Opcode::add}, DType::f32, layout, innermost());
@@ -254,14 +267,18 @@ class Lowering {
 
   Step access_step(const Instruction& in, Action action, Value moved) {
     const Footprint& footprint = plan_.footprints.at(&in);
-    const Layout layout = footprint.choose(plan_.layouts[moved], kernel_.warps);
+    const auto routed = plan_.routes.find(&in);
+    const Route route = routed == plan_.routes.end() ? Route::threads : routed->second;
+    const std::optional<Layout>& own = plan_.layouts[moved];
+    const Layout layout = own && plan_.unconverted.contains(&in) ? *own : footprint.choose(own, kernel_.warps);
     Step step{.action = action,
               .layout = layout,
               .op = in.op,
               .real = in.real,
               .axis = footprint.axis,
               .access = in.access,
-              .width = footprint.width_in(layout)};
+              .width = footprint.width_in(layout),
+              .route = route};
     for (const Value operand : in.operands) step.operands.push_back(fetch(operand, layout));
     return step;
   }
@@ -274,9 +291,14 @@ class Lowering {
       remember(value, append(std::move(step), dtype(value), layout, innermost()), innermost());
       return;
     }
-    const Id staged = add_shared(dtype(value), swizzled_layout(layout.span(), step.axis, dtype(value)), in.where);
+    const auto arrange = step.route == Route::threads ? swizzled_layout : boxed_layout;
+    const Id staged = add_shared(dtype(value), arrange(layout.span(), step.axis, dtype(value)), in.where);
     remember(value, staged, innermost());
-    if (can_copy(kernel_, in, plan_.footprints.at(&in))) {
+    if (step.route != Route::threads) {
+      step.action = Action::bulk_load;
+      step.results = {staged};
+      append(std::move(step), innermost());
+    } else if (can_copy(kernel_, in, plan_.footprints.at(&in))) {
       step.action = Action::copy;
       step.results = {staged};
       append(std::move(step), innermost());
@@ -360,6 +382,7 @@ class Lowering {
   std::vector<Scope> scopes_;
   /// By Value: the scope that defines it.
   std::vector<size_t> level_;
+  std::map<Value, Id> passed_on_;
   /// Of the instruction that is being lowered.
   Where where_;
 };

@@ -1,41 +1,56 @@
 // The passes that make a Program, in the order in which they run.
 #pragma once
 
+#include "codegen/gpu/compile.h"
 #include "codegen/gpu/program.h"
 #include "dsl/kernels/target.h"
 
 namespace autosp::codegen::gpu {
 
-/// Simplifies the kernel, and runs all of the passes below.
-Program plan_program(const tile::Kernel& kernel, const Target& target);
+/// Simplifies the kernel, and runs the passes below. Each is followed by the verifier.
+Program plan_program(const tile::Kernel& kernel, const Target& target, const ProgramObserver& observer = {});
 
 /// Refuses what no GPU can run: extents and warp counts that are not powers of two, and oversized tiles.
 void check_limits(const tile::Kernel& kernel);
 
-/// Assigns layouts, and spells out how each value reaches its users. Every copy is waited for at once.
+/// Assigns layouts, and spells out how each value reaches its users. Every copy and dot is waited for at once.
 Program lower(const tile::Kernel& kernel, const Target& target);
 
-/// In outermost loops with several stages and a wgmma, gives the copies that TMA can do to a producer warp. Without
-/// a producer, the first of the kernel's own warps starts them.
-void specialize_warps(Program& program, bool with_producer);
+/// Where a loop only adds up sums of rows or columns, adds across lanes once, after the loop.
+void defer_reductions(Program& program);
 
-/// In loops with several stages, starts the other copies iterations ahead, into rings.
+/// In loops with several stages, starts the threads' own copies iterations ahead, into rings.
 void pipeline_loops(Program& program);
 
-/// Orders each wgmma among the steps around it, and adds the waits for it.
+/// Where large tiles are loaded, combined and stored, finishes one strip before the next, so that they fit in
+/// registers. Of a strip that goes through TMA, a thread holds `bulk_bytes`.
+void cut_strips(Program& program, int bulk_bytes);
+
+/// Passes what TMA moves through channels.
+void open_channels(Program& program);
+
+/// Gives TMA's end of each channel to a warp of its own, and shares out the registers.
+void assign_roles(Program& program);
+
+/// In place of that, has the first of the kernel's own warps fill the channels some iterations ahead.
+void fill_ahead(Program& program);
+
+/// Orders each wgmma among the steps around it, and moves the waits for it.
 void overlap_dots(Program& program);
 
-/// Where large tiles are loaded, combined and stored, finishes one strip before the next, so that they fit in
-/// registers.
-void cut_strips(Program& program);
+/// Gives two slots to each tile that a loop with a channel passes to its dots, which saves a barrier.
+void alternate_buffers(Program& program);
 
-/// Places the buffers by live range. Throws InputError if they exceed the target's shared memory.
-void allocate_shared(Program& program, const Target& target);
+/// Places the buffers by live range.
+void allocate_shared(Program& program);
 
 /// Adds a proxy fence where threads hand shared memory to wgmma or TMA.
 void insert_fences(Program& program);
 
 /// Marks the steps that touch memory which another thread may still be using.
 void insert_barriers(Program& program);
+
+/// Throws InputError if the buffers exceed the target's shared memory.
+void check_shared(const Program& program, const Target& target);
 
 }  // namespace autosp::codegen::gpu

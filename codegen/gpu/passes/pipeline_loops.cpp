@@ -124,6 +124,6 @@ void pipeline(Program& program, std::vector<Step>& steps) {
 
 }  // namespace
 
-void pipeline_loops(Program& program) { pipeline(program, program.steps); }
+void pipeline_loops(Program& program) { pipeline(program, program.steps()); }
 
 }  // namespace autosp::codegen::gpu

@@ -26,6 +26,8 @@ GpuInventory take_inventory(Driver driver, int64_t most) {
     CUdevice device = 0;
     api.cuDeviceGet(&device, ordinal);
     inventory.exclusive |= api.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+    inventory.multiprocessors =
+        std::min(inventory.multiprocessors, api.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
     if (const int arch = api.arch(device); arch < inventory.arch) {
       std::array<char, 256> name{};
       api.cuDeviceGetName(name.data(), name.size() - 1, device);

@@ -26,6 +26,8 @@ struct GpuInventory {
   std::string driver;
   /// Whether one of them admits only one process at a time.
   bool exclusive = false;
+  /// The fewest that one of them has.
+  int multiprocessors = INT32_MAX;
 };
 
 /// Describes this process's first `most` GPUs, and opens none. A missing driver is no error: it gives no GPUs, and a

@@ -72,8 +72,9 @@ inline tile::Kernel matmul_kernel(int arch, const kernels::MatmulShape& shape, E
         const Tile gate = load();
         const Tile up = load();
         const Tile open = sigmoid(gate);
+        const Tile d_gate = product * up * open * (1 + gate * (1 - open));
         store(product * gate * open);
-        return store(product * up * open * (1 + gate * (1 - open)));
+        return store(d_gate);
       }
     }
   });

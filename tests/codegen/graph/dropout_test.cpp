@@ -188,7 +188,7 @@ TEST_CASE("dropout: attention's mask is the same under any plan") {
   check({.mesh = {1, 3, 3}});
   check({.mesh = {1, 6, 2}});
 #ifdef AUTOSP_CUDA
-  check({}, {"--hardware.device=cuda-sim", "--hardware.arch=sm_80", "--hardware.attention_atomics=true"});
+  check({}, {"--hardware.device=cuda-sim", "--hardware.arch=sm_80", "--hardware.attention_atomics=false"});
   check({.mesh = {1, 2, 2}}, {"--hardware.device=cuda-sim", "--hardware.arch=sm_90"});
 #endif
 }

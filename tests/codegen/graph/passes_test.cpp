@@ -255,6 +255,23 @@ TEST_CASE("fusion makes epilogues and row kernels, and identical layers share th
   CHECK(plan_of(workload("llama-3.1-8b")).step.program.kernels.size() < 100);
 }
 
+TEST_CASE("on a GPU, Q, K and V are one launch, and so are gate and up") {
+  const std::string tiling = GENERATE("false", "true");
+  const Graph graph = graph_after("fuse", workload("llama-3.1-8b", {"--plan.tiling=" + tiling, "--plan.zero=3"}));
+  std::map<int64_t, int> launches;  // by their products
+  const std::function<void(const Graph&)> visit = [&](const Graph& part) {
+    for (const Node& node : part.nodes) {
+      if (node.repeated) visit(*node.repeated);
+      if (node.context.phase != Phase::forward) continue;
+      ++launches[std::ranges::count_if(node.body, [](const Node& member) { return member.op->name == "linear"; })];
+    }
+  };
+  visit(graph);
+  // Tiling puts the first layer's Q in one loop, and its K and V in another.
+  CHECK(launches[3] == (tiling == "true" ? 31 : 32));
+  CHECK(launches[2] == (tiling == "true" ? 33 : 32));
+}
+
 TEST_CASE("fusion does not make a ring keep the results of all its rounds") {
   // Each rank has as many tokens, and the smallest plan has its peak in attention.
   const auto bytes_with = [](int ranks) {

@@ -142,9 +142,9 @@ TEST_CASE("cuBLAS takes the plain matmuls of a step on two ranks, and the step s
             choices[verdict.kernel] = verdict.chosen;
           }};
   const StepResult tuned = first_step(run, plan, random_weights(0), {.tune = options});
-  CHECK(choices.at("linear") == "cuBLAS");
+  CHECK(choices.at("linear_input_gradient") == "cuBLAS");
   CHECK(choices.at("linear_weight_gradient") == "cuBLAS");
-  CHECK(choices["linear_silu"] != "cuBLAS");
+  CHECK(choices.at("linear_silu_mul") != "cuBLAS");
   // Only the order of sums in f32 differs, which can move a rounding to bf16.
   CHECK(difference(tuned, first_step(run, plan)) < 0x1p-7);
 }

@@ -219,9 +219,10 @@ TEST_CASE("the tuner replaces a wrong Hopper kernel with the sm_80 one") {
 }
 
 TEST_CASE("the tuner finds the library's candidates right on the simulator") {
-  Tuning tuning{DeviceKind::cuda_sim, {.arch = GENERATE(80, 90)}};
+  const bool atomics = GENERATE(true, false);
+  Tuning tuning{DeviceKind::cuda_sim, {.arch = GENERATE(80, 90), .attention_atomics = atomics}};
   require_all_right(tuning.run(matmul_recipe({136, 136, 96, DType::bf16, false, true}, DType::bf16)), 1);
-  require_all_right(tuning.run(attention_recipe(DType::bf16, 64, 32, 1)), 3);
+  require_all_right(tuning.run(attention_recipe(DType::bf16, 64, 32, 1)), atomics ? 2 : 3);
 }
 
 #endif

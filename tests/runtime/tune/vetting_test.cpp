@@ -39,7 +39,7 @@ struct Vetting {
 
 TEST_CASE("vetting leaves sound kernels alone") {
   Vetting vetting;
-  CHECK(vetting.run() == std::vector(3, Form::specialized));
+  CHECK(vetting.run() == std::vector(3, kLatestForm));
   CHECK(vetting.warnings.empty());
 }
 
@@ -51,7 +51,7 @@ TEST_CASE("a family that fails takes the last form that works, and the feature i
       {"hang:attention:setmaxnreg", Form::tma, "warp specialization", "it hangs"},
   }));
   Vetting vetting;
-  const std::vector expected{Form::specialized, form, Form::specialized};
+  const std::vector expected{kLatestForm, form, kLatestForm};
   {
     const Variable planted("AUTOSP_SIM_DEFECT", defect);
     CHECK(vetting.run(8) == expected);
@@ -66,12 +66,12 @@ TEST_CASE("a family that fails takes the last form that works, and the feature i
 
 TEST_CASE("a user's kernel goes the way of the matmul") {
   const Variable planted("AUTOSP_SIM_DEFECT", "wrong:matmul:cp.async.bulk");
-  CHECK(Vetting().run() == std::vector{Form::wgmma, Form::specialized, Form::wgmma});
+  CHECK(Vetting().run() == std::vector{Form::wgmma, kLatestForm, Form::wgmma});
 }
 
 TEST_CASE("a wrong plain form is no reason to give up a right one") {
   const Variable planted("AUTOSP_SIM_DEFECT", "wrong::mma.sync");
-  CHECK(Vetting().run() == std::vector(3, Form::specialized));
+  CHECK(Vetting().run() == std::vector(3, kLatestForm));
 }
 
 TEST_CASE("a GPU that is taken is no verdict on a kernel") {

@@ -23,13 +23,14 @@ void check_tensor_cores_without_spills(const tile::Kernel& kernel, int arch) {
 
 TEST_CASE("attention assembles without spills or notices", "[gpu]") {
   const auto [arch, length, head_size, groups] = GENERATE(table<int, int, int, int>({{80, 131072, 128, 1},
-                                                                                     {80, 131071, 128, 1},
+                                                                                     {80, 16383, 128, 1},
                                                                                      {80, 32768, 128, 8},
                                                                                      {86, 131072, 64, 1},
                                                                                      {90, 131072, 128, 1},
                                                                                      {90, 131071, 128, 1},
                                                                                      {90, 32768, 128, 8},
-                                                                                     {90, 131072, 64, 1}}));
+                                                                                     {90, 131072, 64, 1},
+                                                                                     {90, 131072, 256, 1}}));
   CAPTURE(length, head_size, groups);
   for (const tile::Kernel& kernel : attention_kernels(arch, DType::bf16, length, head_size, groups)) {
     check_tensor_cores_without_spills(kernel, arch);
@@ -64,6 +65,7 @@ TEST_CASE("the matmuls of Llama 3.1 8B assemble without spills or notices", "[gp
            {forward(4096, 128256), Epilogue::store_f32},
            {backward(14336, 4096), Epilogue::gate_gradient},
            {backward(4096, 128256), Epilogue::store},
+           {backward(4096, 262144), Epilogue::store},
            {weights(4096, 1024), Epilogue::accumulate_f32},
            {weights(4096, 128256), Epilogue::accumulate_f32},
            {{4096, 4096, 4096, DType::bf16, true, true}, Epilogue::store},
@@ -94,9 +96,10 @@ TEST_CASE("ptxas has the registers for the widest wgmma of any warp count", "[gp
 }
 
 TEST_CASE("each form of the library's kernels assembles, with its own features and no later ones", "[gpu]") {
-  const Form form = GENERATE(Form::plain, Form::pipelined, Form::wgmma, Form::tma);
+  const Form form =
+      GENERATE(Form::plain, Form::pipelined, Form::wgmma, Form::tma, Form::specialized, Form::bulk_stores);
   // With the blocks of the last form, as when a kernel is replaced.
-  std::vector<tile::Kernel> kernels = attention_kernels(90, DType::bf16, 32768, 128);
+  std::vector<tile::Kernel> kernels = attention_kernels(90, DType::bf16, 16384, 128);
   kernels.push_back(matmul_kernel(90, {16384, 14336, 4096, DType::bf16, false, true}, Epilogue::gate));
   for (const tile::Kernel& kernel : kernels) {
     const std::string ptx = codegen::compile_ptx(kernel, {.arch = 90, .last_form = form}).ptx;
@@ -104,7 +107,9 @@ TEST_CASE("each form of the library's kernels assembles, with its own features a
     CHECK(assemble(ptx, 90).registers > 0);
     CHECK((ptx.find("wgmma.mma_async") != std::string::npos) == (form >= Form::wgmma));
     CHECK((ptx.find("cp.async.bulk.tensor") != std::string::npos) == (form >= Form::tma));
-    CHECK(ptx.find("setmaxnreg") == std::string::npos);
+    CHECK((ptx.find("setmaxnreg") != std::string::npos) == (form >= Form::specialized));
+    CHECK((ptx.find(".bulk_group") != std::string::npos) == (form >= Form::bulk_stores));
+    CHECK(ptx.find("multicast") == std::string::npos);
   }
 }
 

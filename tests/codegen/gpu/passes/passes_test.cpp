@@ -41,7 +41,7 @@ int count_barriers(const std::vector<Step>& steps) {
 /// The bytes that one instruction of each tile access moves.
 std::set<int64_t> access_bytes(const Program& program) {
   std::set<int64_t> bytes;
-  walk_steps(program.steps, [&](const Step& step) {
+  walk_steps(program.steps(), [&](const Step& step) {
     if (is_global(step) || step.action == Action::copy) {
       bytes.insert(step.width * bytes_of(program.parameters[step.access.parameter].dtype));
     }
@@ -112,7 +112,7 @@ TEST_CASE("attention's loops convert nothing, copy ahead, and have one barrier",
     // With atomics, the scores' gradient goes through shared memory to dQ's dot.
     const int passed_on = kernel.name == "attention_backward" ? 1 : 0;
     int loops = 0;
-    walk_steps(program.steps, [&](const Step& loop) {
+    walk_steps(program.steps(), [&](const Step& loop) {
       if (count_steps(loop.body, Action::mma) == 0 || count_steps(loop.body, Action::loop) > 0) return;
       ++loops;
       CHECK(count_steps(loop.body, Action::write_shared) == passed_on);
@@ -123,15 +123,18 @@ TEST_CASE("attention's loops convert nothing, copy ahead, and have one barrier",
   }
 }
 
-/// The first loop with a wgmma, as the steps in it that concern the tensor cores or other warps.
+/// The first innermost loop with a wgmma, as the steps in it that concern the tensor cores or other warps.
 std::string schedule_on_hopper(const Kernel& kernel) {
   const Program program = plan_program(kernel, {.arch = 90});
-  const auto loop =
-      std::ranges::find_if(program.steps, [](const Step& step) { return count_steps(step.body, Action::wgmma) > 0; });
-  REQUIRE(loop != program.steps.end());
+  const Step* loop = nullptr;
+  walk_steps(program.steps(), [&](const Step& step) {
+    if (!loop && step.action == Action::loop && std::ranges::any_of(step.body, is_wgmma)) loop = &step;
+  });
+  REQUIRE(loop);
   const std::map<Action, std::string> names{
-      {Action::await, "await"},    {Action::release, "release"}, {Action::wgmma, "dot"}, {Action::take_turn, "take"},
-      {Action::pass_turn, "pass"}, {Action::copy, "copy"},       {Action::mma, "mma"}};
+      {Action::await, "await"},    {Action::release, "release"}, {Action::wgmma, "dot"},
+      {Action::take_turn, "take"}, {Action::pass_turn, "pass"},  {Action::copy, "copy"},
+      {Action::mma, "mma"},        {Action::send, "send"},       {Action::store, "store"}};
   std::string schedule;
   for (const Step& step : loop->body) {
     if (step.after_barrier) schedule += " barrier";
@@ -143,12 +146,12 @@ std::string schedule_on_hopper(const Kernel& kernel) {
 
 TEST_CASE("on Hopper a producer feeds the loops, and dots overlap other work", "[gpu]") {
   const std::vector<Kernel> attention = attention_kernels(90, DType::bf16, 8192, 128);
-  CHECK(schedule_on_hopper(attention[0]) == "await dot pass wait0 await take dot wait0 release");
-  CHECK(schedule_on_hopper(attention[1]) == "await dot dot wait1 dot wait1 dot wait0 release");
-  CHECK(schedule_on_hopper(attention[2]) == "await dot dot wait1 wait0 dot wait0 release");
-  // The atomics come between the last two waits, while dK's dot runs.
+  CHECK(schedule_on_hopper(attention[0]) == "await take dot await dot pass wait1 release wait0 release");
+  CHECK(schedule_on_hopper(attention[1]) == "await dot await dot wait1 dot wait1 dot wait0 release release");
+  CHECK(schedule_on_hopper(attention[2]) == "await dot await dot wait1 wait0 release dot wait0 release");
+  // dQ is sent to the warp that adds it while dK's dot runs.
   CHECK(schedule_on_hopper(attention[3]) ==
-        "await dot dot wait1 dot wait1 barrier barrier dot dot wait1 wait0 release");
+        "await dot await dot wait1 dot wait1 barrier dot dot wait1 release send send wait0 release");
   const auto matmul = [](int64_t k, DType type, bool transposed_b) {
     return matmul_kernel(90, {8192, 4096, k, type, false, transposed_b}, Epilogue::store);
   };
@@ -158,11 +161,77 @@ TEST_CASE("on Hopper a producer feeds the loops, and dots overlap other work", "
   CHECK(schedule_on_hopper(matmul(4092, DType::bf16, true)) == "barrier copy copy dot wait0");
 }
 
+TEST_CASE("attention's forward loop adds across lanes only for the maximum", "[gpu]") {
+  const Program program = plan_program(attention_kernels(80, DType::bf16, 8192, 128)[0], kAmpere);
+  const auto sums_lanes = [&](const Step& step) {
+    return step.op == Opcode::reduce_sum && step.layout.lane != program.places[step.result()].layout.lane;
+  };
+  CHECK(count_steps(program.steps(), sums_lanes) == 2);
+  for (const Step& loop : program.steps()) CHECK(count_steps(loop.body, sums_lanes) == 0);
+}
+
+TEST_CASE("on Hopper attention's gradients leave by bulk reductions alone", "[gpu]") {
+  const int64_t length = GENERATE(4096, 131071);
+  const Program program =
+      plan_program(attention_kernels(90, DType::bf16, length, GENERATE(64, 128, 256))[3], {.arch = 90});
+  CHECK(count_steps(program.steps(), Action::store) == 0);
+  CHECK(program.roles.back().name == "store");
+}
+
+TEST_CASE("on Hopper a matmul is persistent, and TMA moves all its tiles", "[gpu]") {
+  const Epilogue epilogue = GENERATE(Epilogue::store_f32, Epilogue::residual, Epilogue::gate_gradient);
+  const Kernel kernel = matmul_kernel(90, {2048, 4096, 4096, DType::bf16, false, true}, epilogue);
+  const Program program = plan_program(kernel, {.arch = 90});
+  CHECK(count_steps(program.steps(), is_global) == 0);
+  // 256 wide blocks on 132 programs, in pairs that share the right operand. The epilogue loads through the loop's ring.
+  CHECK(kernel.grid == Grid{132, 1, 1});
+  CHECK(count_steps(program.roles[1].steps, [](const Step& step) { return step.route == Route::multicast; }) == 1);
+  CHECK(program.channels.size() == 2);
+}
+
+TEST_CASE("two programs form a cluster only if they provably load the same tile equally often", "[gpu]") {
+  const View x(0, DType::bf16, {4096, 4096});
+  const auto has_cluster = [&](int64_t programs, const auto& col_of, const auto& depth_of) {
+    const Kernel kernel = trace("pair", {{programs, 1, 1}}, [&] {
+      const Tile id = program_id(0);
+      Var total = full({64, 64}, 0.0);
+      for (const Tile k : range(0, depth_of(id) * 64, 64, {.stages = 2})) {
+        total = dot(x.load({id * 64, k}, {64, 64}), x.load({k, col_of(id) * 64}, {64, 64}), total);
+      }
+      View(1, DType::f32, {4096, 64}).store({id * 64, 0}, total);
+    });
+    return plan_program(kernel, {.arch = 90}).has_cluster();
+  };
+  const auto pair = [](const Tile& id) { return id / 2; };
+  CHECK(has_cluster(12, pair, pair));
+  CHECK(has_cluster(12, [](const Tile& id) { return (id + 2) % 6 / 2; }, pair));
+  CHECK(!has_cluster(11, pair, pair));
+  CHECK(!has_cluster(12, [](const Tile& id) { return id / 3; }, pair));
+  CHECK(!has_cluster(12, [](const Tile& id) { return (id + 1) / 2; }, pair));
+  CHECK(!has_cluster(12, pair, [](const Tile& id) { return id; }));
+}
+
+TEST_CASE("a kernel whose channels would not fit in shared memory does without them", "[gpu]") {
+  const View x(0, DType::bf16, {4096, 4096});
+  const Kernel kernel = trace("two_loops", {}, [&] {
+    Var total = full({64, 128}, 0.0);
+    for (const int stages : {3, 4}) {
+      for (const Tile k : range(0, 4096, 128, {.stages = stages})) {
+        total = dot(x.load({0, k}, {64, 128}), x.load({k, 0}, {128, 128}), total);
+      }
+    }
+    View(1, DType::f32, {64, 128}).store({0, 0}, total);
+  });
+  const Program program = plan_program(kernel, {.arch = 90});
+  CHECK(program.channels.empty());
+  CHECK(count_steps(program.steps(), Action::wgmma) == 2);
+}
+
 TEST_CASE("a small weight's gradient is cut along its depth, until it fills the GPU", "[gpu]") {
   const auto [m, n, k, grid] = GENERATE(table<int, int, int, Grid>({{512, 1024, 65536, {32, 8, 1}},
                                                                     {512, 1024, 2048, {32, 2, 1}},
                                                                     {512, 1024, 2047, {32, 1, 1}},
-                                                                    {1024, 4096, 65536, {256, 1, 1}}}));
+                                                                    {1024, 4096, 65536, {128, 1, 1}}}));
   kernels::Routine r{{.arch = 90}};
   const View a = r.buffer(DType::bf16, {k, m});
   const View b = r.buffer(DType::bf16, {k, n});
@@ -179,7 +248,7 @@ TEST_CASE("only sm_90 gets Hopper's instructions", "[gpu]") {
   for (const char* word : {"sm_90a", "wgmma", "mbarrier", "setmaxnreg"}) {
     CHECK((code.ptx.find(word) != std::string::npos) == (arch == 90));
   }
-  CHECK(code.tensor_maps.size() == (arch == 90 ? 2 : 0));
+  CHECK(code.tensor_maps.size() == (arch == 90 ? 3 : 0));
 }
 
 TEST_CASE("a matmul moves 16 bytes at a time, and converts its result once", "[gpu]") {
@@ -209,7 +278,7 @@ TEST_CASE("barriers stand only where threads meet in memory", "[gpu]") {
   const View x(0, DType::f32, {64, 256});
   const View y(1, DType::f32, {64, 256});
   const Extent extent{8, 128};
-  const auto barriers = [](const std::function<void()>& body) { return count_barriers(plan(body).steps); };
+  const auto barriers = [](const std::function<void()>& body) { return count_barriers(plan(body).steps()); };
   CHECK(barriers([&] { y.store({0, 0}, x.load({0, 0}, extent)); }) == 0);
   CHECK(barriers([&] { x.store({0, 0}, x.load({0, 0}, extent) + 1); }) == 0);
   CHECK(barriers([&] { x.store({0, 4}, x.load({0, 0}, extent)); }) == 1);

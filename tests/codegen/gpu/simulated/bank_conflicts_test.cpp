@@ -14,7 +14,7 @@
 namespace autosp::testing {
 namespace {
 
-/// The numbers of the first and last line of each loop that has a dot.
+/// The numbers of the first and last line of each innermost loop that has a dot.
 std::vector<std::pair<int, int>> main_loops(const std::string& ptx) {
   std::vector<std::pair<int, int>> loops;
   std::map<std::string, int> labels;
@@ -28,7 +28,8 @@ std::vector<std::pair<int, int>> main_loops(const std::string& ptx) {
     const std::string label = line.substr(start, line.find_first_of(":;") - start);
     if (start == 0) {
       labels[label] = number;
-    } else if (labels.contains(label) && labels[label] < last_dot) {
+    } else if (labels.contains(label) && labels[label] < last_dot &&
+               (loops.empty() || loops.back().second < labels[label])) {
       loops.emplace_back(labels[label], number);
     }
   }
@@ -48,26 +49,33 @@ void check_main_loops(const kernels::Routine& routine, const Buffers& inputs) {
     const Json counters = Json::parse(launch);
     const auto loops = main_loops(codegen::compile_ptx(kernel, routine.target).ptx);
     CHECK(loops.empty() == !has_dot(kernel));
+    int64_t passes = 0;
+    int64_t conflicts = 0;
     for (const auto& [first, last] : loops) {
-      int64_t passes = 0;
-      int64_t conflicts = 0;
       for (const Json& line : counters["lines"]) {
         if (line["line"] < first || line["line"] > last) continue;
         passes += line.value("shared_wavefronts", 0);
         conflicts += line.value("bank_conflicts", 0);
       }
-      CHECK(passes > 0);
-      CHECK(conflicts == 0);
     }
+    CHECK((passes > 0) == has_dot(kernel));
+    CHECK(conflicts == 0);
   }
 }
 
 TEST_CASE("attention's loops have no bank conflicts", "[gpu]") {
-  const int arch = GENERATE(80, 90);
-  Numbers positions(256);
+  const auto [arch, head_size, atomics] = GENERATE(table<int, int, bool>({{80, 64, true},
+                                                                          {80, 128, true},
+                                                                          {80, 128, false},
+                                                                          {90, 64, true},
+                                                                          {90, 128, true},
+                                                                          {90, 128, false},
+                                                                          {90, 256, true}}));
+  CAPTURE(head_size);
+  // The forward pass does its first block of keys before its loop.
+  Numbers positions(384);
   std::iota(positions.begin(), positions.end(), 0);
-  const bool atomics = GENERATE(false, true);
-  check_main_loops(attention_routine({.arch = arch, .attention_atomics = atomics}, DType::bf16, 256, GENERATE(64, 128)),
+  check_main_loops(attention_routine({.arch = arch, .attention_atomics = atomics}, DType::bf16, 384, head_size),
                    {{}, {}, {}, positions});
 }
 

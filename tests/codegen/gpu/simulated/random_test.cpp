@@ -12,10 +12,12 @@ namespace {
 using namespace tile;
 using kernels::Routine;
 
-void check_on_simulator(const Routine& routine, const Buffers& inputs, int arch) {
+void check_on_simulator(const Routine& routine, const Buffers& inputs, int arch, Form form = kLatestForm) {
   CAPTURE(to_string(routine.kernels[0]));
   const Buffers expected = interpret(routine, inputs);
-  const Buffers actual = run(gpu_device(runtime::Driver::simulator, arch), routine, inputs);
+  TestDevice device = gpu_device(runtime::Driver::simulator, arch);
+  device.target.last_form = form;
+  const Buffers actual = run(device, routine, inputs);
   for (size_t buffer = 0; buffer < expected.size(); ++buffer) {
     CAPTURE(buffer);
     CHECK(distance(actual[buffer], expected[buffer]) == 0);
@@ -53,14 +55,20 @@ class ProductGenerator {
  public:
   /// With `for_groups`, most of the dots are large and regular enough for wgmma and TMA.
   ProductGenerator(uint32_t seed, bool for_groups) : random_(seed), for_groups_(for_groups) {
-    const int warps = for_groups ? 4 << below(5) / 2 : 1 << below(4);
-    routine.launch("product", {{2, 1, 1}, warps}, [&] { epilogue(product()); });
+    const int warps = for_groups ? 4 << (one_in(4) ? 2 : below(2)) : 1 << below(4);
+    routine.launch("product", {{2, 1, 1}, warps}, [&] {
+      if (below(2) == 0) return epilogue(product(program_id(0)), program_id(0));
+      for (const Tile block : range(program_id(0), kBlocks - (one_in(2) ? 1 : 0), 2)) epilogue(product(block), block);
+    });
   }
 
   Routine routine;
   Buffers inputs;
 
  private:
+  /// Down the result. A persistent program takes every other one.
+  static constexpr int kBlocks = 4;
+
   int below(int n) { return static_cast<int>(random_() % n); }
   bool one_in(int n) { return below(for_groups_ ? 3 * n : n) == 0; }
   int64_t size() { return one_in(4) ? 1 << below(4) : 16 << below(3); }
@@ -84,36 +92,46 @@ class ProductGenerator {
     }
   }
 
-  Tile product() {
+  Tile product(const Tile& block) {
     const int64_t m = for_groups_ ? 64 << below(2) : size();
     const int64_t n = size();
-    const int64_t k = size();
     const int64_t inner = size();
+    const Tile kept = operand(block * m, full({}, 0), {m, inner}, kBlocks, 1);
+    Var total = full({m, n}, 0.0);
+    const int stages = one_in(3) ? 1 : 2 + below(2);
+    add_loop(total, block, kept, stages);
+    if (below(3) == 0) when(block / (1 + below(2)) > 0, [&] { add_loop(total, block, kept, one_in(1) ? 2 : stages); });
+    return total;
+  }
+
+  void add_loop(Var& total, const Tile& block, const Tile& kept, int stages) {
+    const auto [m, n] = total.extent();
+    const int64_t k = size();
     const bool chained = below(2) == 0;
     const Tile zero = full({}, 0);
-    const Tile row = program_id(0) * m;
-    const Tile kept = operand(row, zero, {m, inner}, 2, 1);
-    Var total = full({m, n}, 0.0);
-    const int steps = below(5);
-    for (const Tile at : range(0, (program_id(0) + steps) * k, k, {.stages = 1 + below(3)})) {
+    // Programs that go round equally often may form a cluster.
+    const Tile steps = block / (1 + below(2)) % 2 + below(5);
+    for (const Tile at : range(0, steps * k, k, {.stages = stages})) {
       const Tile start = full({m, k}, cast(iota({m, 1}, 0) % 3, DType::f32));
-      Var left = chained ? dot(kept, operand(zero, at, {inner, k}, 1, 5), start) : operand(row, at, {m, k}, 2, 5);
+      const int64_t inner = kept.extent().cols;
+      Var left =
+          chained ? dot(kept, operand(zero, at, {inner, k}, 1, 5), start) : operand(block * m, at, {m, k}, kBlocks, 5);
+      if (chained && below(4) == 0) matrix(DType::f32, m, 5 * k).atomic_add({0, at}, left);
       if (chained) {
         const Tile shift = matrix(DType::f32, 1, 5 * k).load({0, at}, {1, k});
         left = cast(left - row_max(left) + shift, type_);
       }
       total = dot(left, operand(at, zero, {k, n}, 5, 1), total);
     }
-    return total;
   }
 
-  void epilogue(const Tile& product) {
+  void epilogue(const Tile& product, const Tile& block) {
     const auto [m, n] = product.extent();
-    const Origin at{program_id(0) * m, 0};
+    const Origin at{block * m, 0};
     Var x = product;
     for (int steps = 1 + below(4); steps >= 0; --steps) {
       const DType type = below(2) == 0 ? DType::bf16 : DType::f32;
-      const View view = matrix(type, 2 * m, n);
+      const View view = matrix(type, kBlocks * m, n);
       switch (steps == 0 ? 0 : below(6)) {
         case 0: view.store(at, x); break;
         case 1: x = x + view.load(at, {m, n}); break;
@@ -127,7 +145,7 @@ class ProductGenerator {
 
   std::mt19937 random_;
   bool for_groups_;
-  DType type_ = below(3) == 0 ? DType::f32 : DType::bf16;
+  DType type_ = one_in(3) ? DType::f32 : DType::bf16;
 };
 
 TEST_CASE("random loops of dots give the interpreter's results", "[gpu]") {
@@ -141,7 +159,15 @@ TEST_CASE("random loops of dots for warp groups give the interpreter's results",
   const uint32_t seed = GENERATE(Catch::Generators::range(0, 80));
   CAPTURE(seed);
   const ProductGenerator made(seed, true);
-  check_on_simulator(made.routine, made.inputs, 90);
+  check_on_simulator(made.routine, made.inputs, 90, seed % 4 == 0 ? Form::tma : kLatestForm);
+}
+
+TEST_CASE("many random loops of dots are right in each of Hopper's forms", "[.many-kernels]") {
+  const uint32_t seed = GENERATE(Catch::Generators::range(1000, 2500));
+  CAPTURE(seed);
+  const ProductGenerator made(seed, true);
+  constexpr std::array kForms{Form::wgmma, Form::tma, Form::specialized, kLatestForm, kLatestForm, kLatestForm};
+  check_on_simulator(made.routine, made.inputs, 90, kForms[seed % kForms.size()]);
 }
 
 TEST_CASE("a large product passes through its epilogue in rounds and strips", "[gpu]") {
@@ -163,6 +189,43 @@ TEST_CASE("a large product passes through its epilogue in rounds and strips", "[
   Buffers inputs;
   for (const View& view : {a, b, bias, x}) inputs.push_back(random_integers(view, view.buffer(), -5, 5));
   check_on_simulator(routine, inputs, GENERATE(80, 90));
+}
+
+TEST_CASE("a store by TMA is cut by its own registers, whatever is stored beside it", "[gpu]") {
+  Routine routine;
+  const View a = routine.buffer(DType::bf16, {128, 128});
+  const View zeros = routine.buffer(DType::f32, {128, 128});
+  const View out = routine.buffer(DType::f32, {128, 128});
+  routine.launch("beside", {}, [&] {
+    Var total = full({128, 128}, 0.0);
+    for (const Tile k : range(0, 128, 64, {.stages = 2})) {
+      total = dot(a.load({0, k}, {128, 64}), a.load({k, 0}, {64, 128}), total);
+    }
+    zeros.store({0, 0}, full({128, 128}, 0.0));
+    out.store({0, 0}, total);
+  });
+  check_on_simulator(routine, {random_integers(a, 1, -5, 5)}, 90);
+}
+
+TEST_CASE("a dot that is put off by an iteration takes that iteration's variables", "[gpu]") {
+  Routine routine;
+  const View x = routine.buffer(DType::bf16, {256, 64});
+  const View out = routine.buffer(DType::f32, {128, 64});
+  routine.launch("rotated", {.warps = 8}, [&] {
+    const Tile q = x.load({0, 0}, {128, 64});
+    Var sign = full({128, 1}, 1.0);
+    Var total = full({128, 64}, 1.0);
+    // Twice, so that the warp groups' turns pass from one loop to the next.
+    for (const int64_t end : {64, 192}) {
+      for (const Tile key : range(0, end, 64, {.stages = 2})) {
+        const Tile scores = dot(q, transpose(x.load({key, 0}, {64, 64})));
+        total = dot(cast(scores, DType::bf16), x.load({key + 64, 0}, {64, 64}), total * sign);
+        sign = where(row_sum(scores) > 0, sign, -sign);
+      }
+    }
+    out.store({0, 0}, total);
+  });
+  check_on_simulator(routine, {random_integers(x, 1, -1, 1)}, 90);
 }
 
 TEST_CASE("a large tile is loaded whole before it is stored over itself", "[gpu]") {
