@@ -39,7 +39,8 @@ int run_command(int argc, char** argv) {
                "On a GPU, attention's backward pass in five products, the default, or in seven");
   app.add_flag("!--no-wgmma", run.hardware.wgmma, "On Hopper, only sm_80's instructions");
   app.add_flag("!--no-tma", run.hardware.tma, "On Hopper, wgmma without TMA");
-  app.add_flag("!--no-warp-specialization", run.hardware.warp_specialization, "On Hopper, TMA without a producer warp");
+  app.add_flag("!--no-warp-specialization", run.hardware.warp_specialization,
+               "On Hopper, TMA without a warp that only loads");
   app.add_flag("!--no-bulk-stores", run.hardware.bulk_stores, "On Hopper, no TMA in epilogues");
   app.add_flag("!--no-clusters", run.hardware.clusters, "On Hopper, no multicast");
   Path folder;

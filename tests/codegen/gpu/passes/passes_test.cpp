@@ -144,7 +144,7 @@ std::string schedule_on_hopper(const Kernel& kernel) {
   return schedule.substr(1);
 }
 
-TEST_CASE("on Hopper a producer feeds the loops, and dots overlap other work", "[gpu]") {
+TEST_CASE("on Hopper channels feed the loops, and dots overlap other work", "[gpu]") {
   const std::vector<Kernel> attention = attention_kernels(90, DType::bf16, 8192, 128);
   CHECK(schedule_on_hopper(attention[0]) == "await take dot await dot pass wait1 release wait0 release");
   CHECK(schedule_on_hopper(attention[1]) == "await dot await dot wait1 dot wait1 dot wait0 release release");
