@@ -144,7 +144,9 @@ TEST_CASE("cuBLAS takes the plain matmuls of a step on two ranks, and the step s
   const StepResult tuned = first_step(run, plan, random_weights(0), {.tune = options});
   CHECK(choices.at("linear_input_gradient") == "cuBLAS");
   CHECK(choices.at("linear_weight_gradient") == "cuBLAS");
-  CHECK(choices.at("linear_silu_mul") != "cuBLAS");
+  // Q, K and V, and gate and up, are no plain products.
+  CHECK(choices["linear"] != "cuBLAS");
+  CHECK(choices["linear_silu_mul"] != "cuBLAS");
   // Only the order of sums in f32 differs, which can move a rounding to bf16.
   CHECK(difference(tuned, first_step(run, plan)) < 0x1p-7);
 }
