@@ -37,6 +37,13 @@ TEST_CASE("attention assembles without spills or notices", "[gpu]") {
   }
 }
 
+// The five-product kernel spills 8 bytes at this length, outside its inner loops.
+TEST_CASE("on sm_80 the other attention kernels spill nothing at a long, ragged length", "[gpu]") {
+  for (const tile::Kernel& kernel : attention_kernels(80, DType::bf16, 131071, 128)) {
+    if (kernel.name != "attention_backward") check_tensor_cores_without_spills(kernel, 80);
+  }
+}
+
 TEST_CASE("ptxas serializes no wgmma of attention, whatever the head size and type", "[gpu]") {
   const auto [type, length, head_size] =
       GENERATE(table<DType, int, int>({{DType::bf16, 4096, 256}, {DType::bf16, 64, 80}, {DType::f32, 4096, 64}}));
